@@ -1,0 +1,23 @@
+"""Analytical models of cluster and on-chip networks, each with a simulation and a fit beside it."""
+
+from importlib.metadata import version
+
+from fabriclab.core.errors import FabriclabError, FabriclabWarning
+from fabriclab.core.formulas import Formula, Solved
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import choice, nested, number, numbers, table
+from fabriclab.core.results import Result
+from fabriclab.core.simulation import Plan, Run
+from fabriclab.core.traits import Evidence, Fitting, Metric
+from fabriclab.queueing.queue import Queue
+from fabriclab.readers.measurements import dataset, read
+from fabriclab.rnic.cache import ConnectionCache
+from fabriclab.rnic.rnic import Rnic
+from fabriclab.study.check import cross_check
+from fabriclab.study.fit import fit
+from fabriclab.study.fitted import Fit, Fits, load_fit
+from fabriclab.study.sensitivity import sensitivity
+from fabriclab.study.solve import solve
+from fabriclab.study.sweep import sweep
+
+__version__ = version("fabriclab")

@@ -1,0 +1,1 @@
+"""What every model is made of: parameters, units, formulas, results and errors."""

@@ -1,0 +1,40 @@
+"""One exception family for bad input, and the helpers that word its messages."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class FabriclabError(ValueError):
+    """Bad input. The message names the cause and what would be valid."""
+
+
+class FabriclabWarning(UserWarning):
+    """Input that was used or skipped, and that deserves a look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FabriclabWarning, stacklevel=3)
+
+
+def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = difflib.get_close_matches(name.lower(), list(valid), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> FabriclabError:
+    """The error for a name that is not among the valid ones."""
+    valid = list(valid)
+    guess = nearest(str(name), valid)
+    hint = f"; did you mean {guess!r}?" if guess else "."
+    return FabriclabError(f"unknown {kind} {name!r}{hint} Valid: {', '.join(valid) or 'none'}")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put the place (a file and line, a parameter) in front of any error raised inside."""
+    try:
+        yield
+    except FabriclabError as error:
+        raise FabriclabError(f"{place}: {error}" if place else str(error)) from None

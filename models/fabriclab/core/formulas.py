@@ -1,0 +1,144 @@
+"""Closed forms, written once in SymPy: the expression that is displayed is the one that is evaluated."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.printing.numpy import SciPyPrinter
+from sympy.utilities.lambdify import implemented_function
+
+from fabriclab.core.parameters import Numeric
+
+
+def special(name: str) -> Callable[[Callable[..., Numeric]], Any]:
+    """Decorator: make a NumPy function a SymPy one, displayed as `name`. The original stays as `.numeric`."""
+
+    def decorate(function: Callable[..., Numeric]) -> Any:
+        symbolic = implemented_function(name, function)
+        symbolic.numeric = staticmethod(function)
+        return symbolic
+
+    return decorate
+
+
+class _Printer(SciPyPrinter):  # type: ignore[misc]
+    """SymPy's own And and Or stack their arguments, and so fail to broadcast."""
+
+    def _print_And(self, expression: sp.And) -> str:
+        return " & ".join(f"({self._print(part)})" for part in expression.args)
+
+    def _print_Or(self, expression: sp.Or) -> str:
+        return " | ".join(f"({self._print(part)})" for part in expression.args)
+
+
+@cache
+def _compiled(expression: sp.Basic) -> tuple[list[sp.Symbol], Callable[..., Numeric]]:
+    inputs = sorted(expression.free_symbols, key=str)
+    printer = _Printer({"fully_qualified_modules": False, "inline": True, "allow_unknown_functions": True})
+    return inputs, sp.lambdify(inputs, expression, ["scipy", "numpy"], printer, dummify=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`symbol = expression` at the points `where` a condition holds. Of several for a symbol, the first that holds wins."""
+
+    symbol: sp.Symbol
+    expression: Any
+    meaning: str
+    where: Any = field(default=sp.true, kw_only=True)
+
+    def evaluate(self, sheet: "Sheet") -> Numeric:
+        return sheet.evaluate(self.expression)
+
+    def equations(self) -> Sequence[sp.Eq]:
+        return [sp.Eq(self.symbol, self.expression, evaluate=False)]
+
+    def latex(self) -> str:
+        equations = r", \qquad ".join(sp.latex(equation, ln_notation=True) for equation in self.equations())
+        return equations if self.where is sp.true else rf"{equations} \qquad \text{{if }} {sp.latex(self.where)}"
+
+    def _repr_markdown_(self) -> str:
+        return f"{self.meaning}:\n\n$${self.latex()}$$"
+
+    def __repr__(self) -> str:
+        equations = ", ".join(f"{equation.lhs} = {equation.rhs}" for equation in self.equations())
+        return equations if self.where is sp.true else f"{equations}  if {self.where}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solved(Formula):
+    """A fixed point, a sum or a recurrence: `expression` lists its equations, and `solver(*inputs)` solves them."""
+
+    solver: Callable[..., Numeric]
+    inputs: Sequence[sp.Expr]
+
+    def evaluate(self, sheet: "Sheet") -> Numeric:
+        return self.solver(*map(sheet.evaluate, self.inputs))
+
+    def equations(self) -> Sequence[sp.Eq]:
+        return self.expression
+
+
+class Sheet:
+    """The values of a model's symbols over an array of points, each worked out when first asked for."""
+
+    def __init__(self, formulas: Iterable[Formula], given: Mapping[sp.Symbol, Numeric]) -> None:
+        self.formulas = list(formulas)
+        self.used: set[Formula] = set()
+        # Floats, because integer arrays overflow silently and Python's floats raise on a division by zero.
+        self._values = {symbol: np.asarray(value, dtype=float) for symbol, value in given.items()}
+        self._shape = np.broadcast_shapes(*(value.shape for value in self._values.values()))
+
+    def __getitem__(self, symbol: sp.Symbol) -> Numeric:
+        if symbol not in self._values:
+            self._values[symbol] = self._find(symbol)
+        return self._values[symbol]
+
+    def evaluate(self, expression: Any) -> Numeric:
+        inputs, function = _compiled(sp.sympify(expression, strict=True))
+        with np.errstate(all="ignore"):
+            return function(*(self[symbol] for symbol in inputs))
+
+    def _find(self, symbol: sp.Symbol) -> Numeric:
+        with np.errstate(all="ignore"):
+            return self._first_to_hold(symbol, [formula for formula in self.formulas if formula.symbol == symbol])
+
+    def _first_to_hold(self, symbol: sp.Symbol, cases: Sequence[Formula]) -> Numeric:
+        if not cases:
+            raise NotImplementedError(f"no parameter or formula gives {symbol} at every point")
+        holds = np.asarray(cases[0].where is sp.true or self.evaluate(cases[0].where))
+        if not holds.any():
+            return self._first_to_hold(symbol, cases[1:])
+        self.used.add(cases[0])
+        if holds.all():
+            return np.asarray(cases[0].evaluate(self), dtype=float)
+        # Each case sees only its own points, so none is evaluated where it does not apply.
+        holds = np.broadcast_to(holds, self._shape)
+        values = np.empty(self._shape)
+        values[holds] = cases[0].evaluate(_Part(self, holds))
+        values[~holds] = _Part(self, ~holds)._first_to_hold(symbol, cases[1:])
+        return values
+
+    def _knows(self, symbol: sp.Symbol) -> bool:
+        return symbol in self._values
+
+
+class _Part(Sheet):
+    """The points of a sheet that a mask selects."""
+
+    def __init__(self, whole: Sheet, mask: Numeric) -> None:
+        self.formulas, self.used = whole.formulas, whole.used
+        self._values, self._shape = {}, (np.count_nonzero(mask),)
+        self._whole, self._mask = whole, mask
+
+    def _knows(self, symbol: sp.Symbol) -> bool:
+        return symbol in self._values or self._whole._knows(symbol)
+
+    def _find(self, symbol: sp.Symbol) -> Numeric:
+        if not self._whole._knows(symbol):
+            return super()._find(symbol)
+        value = self._whole[symbol]
+        return np.broadcast_to(value, self._mask.shape)[self._mask] if value.ndim else value

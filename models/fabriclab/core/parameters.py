@@ -1,0 +1,235 @@
+"""The kinds of parameter. Validation, sliders, help and saved fits all read these declarations."""
+
+import dataclasses
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ParamSpec, TypeAlias
+
+import numpy as np
+import pandas as pd
+import sympy as sp
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, unknown
+
+# A number or an array of them. On the way in, text with a unit will do.
+Numeric: TypeAlias = Any
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a cell of a table holds nothing."""
+    return not value.strip() if isinstance(value, str) else bool(np.ndim(value) == 0 and pd.isna(value))
+
+
+def is_many(value: Any) -> bool:
+    return isinstance(value, list | tuple | range | pd.Series | pd.Index) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(ABC):
+    default: Any
+    meaning: str
+
+    @abstractmethod
+    def parse(self, value: Any) -> Any:
+        """The checked value, from whatever the user wrote."""
+
+    @property
+    @abstractmethod
+    def valid(self) -> str:
+        """The valid values, in words."""
+
+    def show(self, value: Any) -> str:
+        """The value for people."""
+        return "none" if value is None else str(self.cell(value))
+
+    def cell(self, value: Any) -> Any:
+        """The value in a table."""
+        return value
+
+    def dump(self, value: Any) -> Any:
+        """The value in JSON, such that `parse` gives it back."""
+        return self.cell(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Parameter):
+    """A number in base units. The only kind that broadcasts."""
+
+    symbol: sp.Symbol | None = None
+    unit: str = ""
+    _: KW_ONLY
+    at_least: float = 0
+    at_most: float = math.inf
+    positive: bool = False
+    whole: bool = False
+    infinite: str = ""  # the word for infinity, where that is valid
+    span: tuple[float, float] | None = None  # a slider's range
+
+    @property
+    def valid(self) -> str:
+        kind = "a whole number" if self.whole else "a number"
+        low = "above 0" if self.positive else f"from {units.show(self.at_least, self.unit)}"
+        high = f" to {units.show(self.at_most, self.unit)}" if self.at_most < math.inf else ""
+        endless = f", or {self.infinite}" if self.infinite else ""
+        return f"{kind} {low}{high or ('' if self.positive else ' up')}{endless}"
+
+    def parse(self, value: Any) -> Numeric:
+        if not is_many(value):
+            number = self._checked(self._scalar(value), value)
+            return int(number) if self.whole and abs(number) < 2**63 else number
+        array = self._array(value)
+        # The extremes speak for the whole array, and nan is one of them.
+        for extreme in (array.min(), array.max()):
+            self._checked(float(extreme), float(extreme))
+        array.flags.writeable = False
+        return array
+
+    def _scalar(self, value: Any) -> float:
+        if isinstance(value, str):
+            endless = value.strip().lower() in {"inf", "infinity", self.infinite or "inf"}
+            return math.inf if endless else units.parse(value, self.unit)
+        try:
+            if isinstance(value, bool | np.bool_ | np.complexfloating):
+                raise TypeError
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            raise FabriclabError(f"{value!r} is not valid; expected {self.valid}") from None
+
+    def _array(self, value: Any) -> Numeric:
+        if len(value) == 0 or getattr(value, "size", 1) == 0:
+            raise FabriclabError("the array is empty")
+        if not isinstance(value, list | tuple) and (array := np.asarray(value)).dtype.kind in "iuf":
+            # Rounding lets np.geomspace lay out an axis of counts.
+            return np.rint(array, dtype=float) if self.whole and array.dtype.kind == "f" else array.astype(float)
+        items = [self.parse(item) for item in value]
+        if len({np.shape(item) for item in items}) > 1:
+            raise FabriclabError("the rows of the array differ in length")
+        return np.array(items, dtype=float)
+
+    def _checked(self, number: float, written: Any) -> float:
+        inside = self.at_least <= number <= self.at_most and (number > 0 or not self.positive)
+        regular = math.isfinite(number) and inside and (number.is_integer() or not self.whole)
+        if not (regular or (self.infinite and number == math.inf)):
+            raise FabriclabError(f"{written} is not valid; expected {self.valid}")
+        return number
+
+    def show(self, value: Numeric) -> str:
+        if value is None:
+            return "none"
+        if np.ndim(value):
+            return f"{np.size(value)} values, {self.show(np.min(value))} to {self.show(np.max(value))}"
+        return self.infinite if self.infinite and value == math.inf else units.show(float(value), self.unit)
+
+    def dump(self, value: Numeric) -> Any:
+        if np.ndim(value):
+            return [self.dump(item) for item in value]
+        return "inf" if value == math.inf else value
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Parameter):
+    """One of a few words, or of True and False."""
+
+    options: Sequence[str | bool] = (False, True)
+
+    @property
+    def valid(self) -> str:
+        return ", ".join(str(option).lower() for option in self.options)
+
+    def parse(self, value: Any) -> str | bool:
+        if is_many(value):
+            raise FabriclabError("only numbers can be arrays; use `sweep` to compare choices")
+        words = {str(option).lower(): option for option in self.options}
+        word = "_".join(str(value).lower().replace("-", " ").split())
+        if word not in words:
+            raise unknown("choice", value, words)
+        return words[word]
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Parameter):
+    """A list of numbers, space-separated in text."""
+
+    item: Number
+
+    @property
+    def valid(self) -> str:
+        return f"a space-separated list, each {self.item.valid}"
+
+    def parse(self, value: Any) -> tuple[float, ...]:
+        if isinstance(value, str):
+            items: list[str] = []
+            for word in value.split():
+                if items and units.split(word) is None and units.parse_unit(word):
+                    items[-1] += word
+                else:
+                    items.append(word)
+            value = items
+        return tuple(self.item.parse(item) for item in (value if is_many(value) else [value]))
+
+    def cell(self, value: Any) -> str | None:
+        return None if value is None else " ".join(map(str, value))
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Parameter):
+    """A table: the path of a file, or the data itself. `load` turns either into a checked DataFrame."""
+
+    load: Callable[[Any], pd.DataFrame]
+
+    @property
+    def valid(self) -> str:
+        return "the path of a file"
+
+    def parse(self, value: Any) -> pd.DataFrame:
+        frame = self.load(pd.DataFrame(value) if isinstance(value, dict) else value)
+        if isinstance(value, str | os.PathLike):
+            frame.attrs["path"] = os.fspath(value)
+        return frame
+
+    def cell(self, value: Any) -> str | None:
+        return None if value is None else value.attrs.get("path", f"{len(value)} rows")
+
+    def dump(self, value: Any) -> Any:
+        return None if value is None else value.to_dict("list")
+
+
+@dataclass(frozen=True, eq=False)
+class Nested(Parameter):
+    """Another model, of the default's class. Its parameters take dotted names."""
+
+    @property
+    def valid(self) -> str:
+        return f"a {type(self.default).__name__}"
+
+    def parse(self, value: Any) -> Any:
+        if not isinstance(value, type(self.default)):
+            raise FabriclabError(f"{value!r} is not valid; expected {self.valid}, or dotted names for its parameters")
+        return value
+
+
+_P = ParamSpec("_P")
+
+
+def _field_of(kind: Callable[_P, Parameter]) -> Callable[_P, Any]:
+    def declare(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        parameter = kind(*args, **kwargs)
+        if parameter.default is not None:
+            parameter = dataclasses.replace(parameter, default=parameter.parse(parameter.default))
+        return dataclasses.field(default=parameter.default, metadata={"parameter": parameter})
+
+    declare.__doc__ = kind.__doc__
+    return declare
+
+
+number = _field_of(Number)
+choice = _field_of(Choice)
+numbers = _field_of(Numbers)
+table = _field_of(Table)
+nested = _field_of(Nested)

@@ -1,0 +1,130 @@
+"""Independent replications on threads, and the intervals that they give."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.parameters import Number, is_many
+
+MAX_EVENTS = 2e9
+MAX_MEMORY = 4e9
+CHUNK = 2**16
+
+
+class Plan(NamedTuple):
+    """The size of a simulation, known before it starts. All but `replications` are for one replication."""
+
+    length: int  # what is counted, in the model's own terms: customers, messages, cycles
+    events: float  # the work, warm-up included
+    memory: float = 0  # bytes
+    replications: int = 10  # 1 if nothing is random
+
+
+@dataclass
+class Run:
+    """One replication: its random numbers and length, and a place for its tables and caveats."""
+
+    rng: np.random.Generator
+    length: int
+    report: Callable[[float], object] = lambda events: None
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
+
+    def chunks(self, total: int, size: int = CHUNK, events_each: float = 1) -> Iterator[int]:
+        """`total` in pieces. Between them progress is shown and Ctrl-C is heard."""
+        for start in range(0, total, size):
+            count = min(size, total - start)
+            yield count
+            self.report(count * events_each)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def setting(name: str, value: Any, unit: str = "", **valid: Any) -> Any:
+    """An argument of a verb, checked as a parameter is."""
+    with located(name):
+        if is_many(value):
+            raise FabriclabError("expected a single number")
+        return Number(None, name, unit=unit, **valid).parse(value)
+
+
+def refuse_if_too_large(plan: Plan, max_events: float | str, max_memory: float | str) -> None:
+    max_events = setting("max_events", max_events, infinite="unlimited")
+    max_memory = setting("max_memory", max_memory, "B", infinite="unlimited")
+    events, memory = plan.events * plan.replications, plan.memory * min(plan.replications, cores())
+    if memory > float(max_memory):
+        raise FabriclabError(
+            f"the simulation is too large: it needs about {units.show(memory, 'B', 2)} of memory, and the limit is "
+            f"{units.show(float(max_memory), 'B')}. Use the closed form, or raise max_memory (--max-memory)"
+        )
+    if events > float(max_events):
+        raise FabriclabError(
+            f"the simulation is too large: it needs about {events:.2g} events, and the limit is {max_events:.2g}. "
+            "Use the closed form, a shorter length (--length), or raise max_events (--max-events)"
+        )
+
+
+def replicate(
+    play: Callable[[Run], Mapping[str, float]], plan: Plan, seed: int, progress: bool
+) -> tuple[list[Mapping[str, float]], list[Run]]:
+    """Each replication's metrics, and its run. The seed alone decides them, whatever the number of cores."""
+    from tqdm import tqdm
+
+    stop = threading.Event()
+    bar = tqdm(
+        total=plan.events * plan.replications,
+        unit=" events",
+        unit_scale=True,
+        delay=2,
+        leave=False,
+        disable=None if progress else True,
+    )
+
+    def report(events: float) -> None:
+        if stop.is_set():
+            raise CancelledError
+        bar.update(events)
+
+    runs = [Run(rng, plan.length, report) for rng in np.random.default_rng(seed).spawn(plan.replications)]
+    with bar, ThreadPoolExecutor(cores()) as pool:
+        futures = [pool.submit(play, run) for run in runs]
+        try:
+            while wait(futures, timeout=0.2).not_done:  # on Windows, Ctrl-C cannot interrupt an endless wait
+                pass
+            return [future.result() for future in futures], runs
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def interval(samples: Sequence[float]) -> tuple[float, float, float]:
+    """The mean of independent samples, and the ends of its 95% interval by Student's t."""
+    values = np.asarray(samples, dtype=float)
+    if np.isinf(values).any():
+        return math.inf, math.inf, math.inf
+    if (values == values[0]).all():
+        return (float(values[0]),) * 3
+    mean = float(values.mean())
+    half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))
+    return mean, mean - half, mean + half
+
+
+def mean_tables(runs: Sequence[Run]) -> dict[str, pd.DataFrame]:
+    """Each table with its float columns averaged over the replications, which must lay it out alike."""
+    tables = {name: table.copy() for name, table in runs[0].tables.items()}
+    for name, table in tables.items():
+        for column in table.select_dtypes(float):
+            table[column] = np.mean([run.tables[name][column] for run in runs], axis=0)
+    return tables

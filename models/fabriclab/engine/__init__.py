@@ -1,0 +1,1 @@
+"""What the simulators of several families share."""

@@ -1,0 +1,58 @@
+"""The decorator of Numba kernels. Only `kernels.py` modules import it, and only when a simulation starts."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import platformdirs
+
+from fabriclab.core.files import PACKAGE
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_setting_cache_folder = threading.Lock()
+
+
+def sources_digest(package: Path) -> str:
+    """Numba misses a change to a helper in another module, so the cache is keyed by all kernel sources at once."""
+    sources = sorted([*package.glob("*/*kernels.py"), *package.glob("engine/jit.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+
+
+@cache
+def cache_folder() -> Path | None:
+    """Where compiled kernels are kept, or None if nothing is writable."""
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("fabriclab")
+    folder = Path(root, f"kernels-{sources_digest(PACKAGE)}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+def _compile(function: _Function, **options: Any) -> _Function:
+    folder = cache_folder()
+    # The setting is global and read at decoration: restore it for the user's own Numba code.
+    with _setting_cache_folder:
+        before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+        try:
+            return numba.njit(function, nogil=True, cache=folder is not None, error_model="numpy", **options)
+        finally:
+            numba.config.CACHE_DIR = before
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on the first call, and release the GIL."""
+    return _compile(function)
+
+
+def helper(function: _Function) -> _Function:
+    """A part of a kernel. It is inlined, since a call would count references to each array that it is passed."""
+    return _compile(function, inline="always")

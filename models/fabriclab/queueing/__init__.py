@@ -1,0 +1,1 @@
+"""The textbook queue, on which the other families' reasoning rests."""

@@ -1,0 +1,1 @@
+"""Users' files as tidy tables: a module to a format."""

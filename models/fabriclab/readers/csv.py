@@ -1,0 +1,215 @@
+"""A CSV file as people and spreadsheets save it, as a table in base units."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, located, warn
+from fabriclab.core.files import FORMULA_STARTS, PathLike
+from fabriclab.core.parameters import Number, Parameter
+from fabriclab.readers import numerals
+from fabriclab.readers.text import read_text
+
+_HEADER_WITHIN = 100
+_BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|average):?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Heading(NamedTuple):
+    name: str
+    unit: str
+
+
+def read_csv(
+    path: PathLike, known: Mapping[str, Parameter], text: str | None = None, names: list[str] | None = None
+) -> pd.DataFrame:
+    """The table in a file, indexed by line number. Pass its `text` if that is at hand, and `names` if it has no header.
+
+    A column named in `known` is checked against its declaration. Any other becomes numbers if every cell is one.
+    `attrs["units"]` has the base unit of each column that stated a unit.
+    """
+    text = read_text(path) if text is None else text
+    with located(path):
+        delimiter = _delimiter(text)
+        rows = _rows(text, delimiter)
+        header, rows = (Row(0, names), rows) if names else _split_off_header(rows, known)
+        headings = [_heading(cell, known) for cell in header.cells]
+        if rows and _is_units_row(rows[0]):
+            below = rows.pop(0).cells + [""] * len(headings)
+            headings = [Heading(name, unit or below[at].strip("()[]-")) for at, (name, unit) in enumerate(headings)]
+        if len(rows) > 1 and _SUMMARY.fullmatch(rows[-1].cells[0]):
+            warn(f"{path}: line {rows[-1].line}: skipped the row {rows.pop().cells[0]!r}, which sums up the others")
+        if not rows:
+            raise FabriclabError(f"there are no rows below the column names on line {header.line}")
+        return _frame(header, headings, rows, known, delimiter)
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    """The rows that hold something, without the empty cells at their ends."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for record in reader:
+            cells = [_clean(cell) for cell in record]
+            if len(cells) and "\n" in cells[-1] and text.count('"') % 2:
+                raise csv.Error("a quotation mark is never closed")
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not re.match(r"```|sep=|#( |$)", cells[0]):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise FabriclabError(f"line {line}: not CSV: {error}") from None
+    return rows
+
+
+def _clean(cell: str) -> str:
+    cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\u202f", " ").strip()
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def _delimiter(text: str) -> str:
+    """The one that splits most lines into equally many cells. A comma loses ties, as it may be a decimal mark."""
+    lines = text[:200_000].split("\n")[:_HEADER_WITHIN]
+
+    def evenness(delimiter: str) -> int:
+        unquoted = (re.sub('"[^"]*"', "", line).rstrip(delimiter + " ") for line in lines)
+        counts = Counter(line.count(delimiter) for line in unquoted if delimiter in line)
+        # Other delimiters are rare inside a cell, so their rows count even where blank cells shorten them.
+        return max(counts.values(), default=0) if delimiter == "," else counts.total()
+
+    best = max(";\t,", key=evenness)
+    return best if evenness(best) else ","
+
+
+def _split_off_header(rows: list[Row], known: Mapping[str, Parameter]) -> tuple[Row, list[Row]]:
+    """The header is the first row that looks most like one; titles and export details lie above it."""
+
+    def likeness(position: int) -> tuple[int, bool, int]:
+        cells = [cell for cell in rows[position].cells if cell]
+        named = sum(_name(_BRACKETED.sub(r"\1", cell)) in known for cell in cells)
+        return named, not any(map(numerals.readings, cells)), len(cells)
+
+    if not rows:
+        raise FabriclabError("the file holds no table")
+    position = max(range(min(len(rows), _HEADER_WITHIN)), key=likeness)
+    if all(numerals.is_bare_number(cell) for cell in rows[position].cells if cell):
+        raise FabriclabError(f"line {rows[position].line}: expected a row of column names above the numbers")
+    if not likeness(position)[0] and position and any(map(numerals.is_bare_number, rows[position - 1].cells)):
+        position = next(at for at, row in enumerate(rows) if len(row.cells) >= len(rows[position].cells))
+    return rows[position], rows[position + 1 :]
+
+
+def _name(text: str) -> str:
+    words = re.sub("(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", text.lstrip("#"))
+    return "_".join(words.lower().replace("-", " ").split())
+
+
+def _heading(cell: str, known: Mapping[str, Parameter]) -> Heading:
+    """`Message Rate (Mop/s)` is message_rate in Mop/s, and so is `message_rate_Mops`."""
+    if match := _BRACKETED.fullmatch(cell):
+        name, unit = _name(match[1]), match[2].strip()
+        if name in known or (unit and units.parse_unit(unit)):
+            return Heading(name, unit)
+    if _name(cell) not in known and (match := re.fullmatch(r"(.+?)(?:[ _]in|,| /)?[ _]([^ _]+)", cell)):
+        kind = known.get(_name(match[1]))
+        found = units.parse_unit(match[2]) if isinstance(kind, Number) and match[2] not in {"min", "p"} else None
+        if isinstance(kind, Number) and found and found.base and found.base == units.base_of(kind.unit):
+            return Heading(_name(match[1]), match[2])
+    return Heading(_name(cell), "")
+
+
+def _is_units_row(row: Row) -> bool:
+    cells = [cell.strip("()[]-") for cell in row.cells]
+    return not any(map(numerals.readings, cells)) and all(map(units.parse_unit, cells))
+
+
+def _frame(
+    header: Row, headings: list[Heading], rows: list[Row], known: Mapping[str, Parameter], delimiter: str
+) -> pd.DataFrame:
+    rows = [row for row in rows if row.cells != header.cells]  # files joined end to end repeat it
+    for row in rows:
+        if len(row.cells) > len(headings):
+            hint = "; a decimal comma needs quotes or semicolons" if delimiter == "," else ""
+            raise FabriclabError(f"line {row.line}: {len(row.cells)} cells under {len(headings)} column names{hint}")
+    table = [[row.cells[at] if at < len(row.cells) else "" for row in rows] for at in range(len(headings))]
+    lines = [row.line for row in rows]
+    marks = [numerals.decimal_mark(filter(numerals.is_bare_number, set(cells))) for cells in table]
+    file_mark = next(iter(proved)) if len(proved := set(marks) - {None}) == 1 else None
+
+    columns: dict[str, Any] = {}
+    stated: dict[str, str] = {}
+    for position, (heading, cells, mark) in enumerate(zip(headings, table, marks, strict=True)):
+        if not heading.name and not any(cells):
+            continue
+        name = heading.name or f"column_{position + 1}"
+        if name in columns:
+            raise FabriclabError(f"line {header.line}: two columns are named {name!r}")
+        kind = known.get(name) or _inferred(name, heading.unit, cells)
+        if isinstance(kind, Number) and (heading.unit or (name not in known and kind.unit)):
+            stated[name] = units.base_of(kind.unit)
+            with located(f"line {header.line}: {name}"):
+                _check_unit(heading.unit, kind)
+        values = {"": None}
+        for line, cell in zip(lines, cells, strict=True):
+            if cell not in values:
+                with located(f"line {line}: {name}"):
+                    values[cell] = _value(cell, kind, heading.unit, mark or file_mark, delimiter)
+        columns[name] = as_column([values[cell] for cell in cells], isinstance(kind, Number))
+    frame = pd.DataFrame(columns).set_axis(lines)
+    frame.attrs["units"] = stated
+    return frame
+
+
+def _check_unit(unit: str, kind: Number) -> None:
+    found = units.parse_unit(unit)
+    if unit and (found is None or found.base != units.base_of(kind.unit)):
+        raise FabriclabError(f"{unit!r} is the wrong unit for this column; expected {units.dimension(kind.unit)}")
+
+
+def _inferred(name: str, unit: str, cells: list[str]) -> Number | None:
+    """A column that nobody declared is numeric if every cell is a number of one dimension, and none is a code like 007."""
+    bases = {found.base} if unit and (found := units.parse_unit(unit)) else set()
+    for cell in set(cells) - {"", "inf"}:
+        text = next(iter(numerals.readings(cell).values()), "")
+        parts = units.split(text)
+        if parts is None or re.match(r"0\d|\d{16}", text):
+            return None
+        if parts[1]:
+            # "40G" and "64k" are as likely to be labels, so only a dimension makes a quantity.
+            if not (found := units.parse_unit(parts[1])) or not found.base:
+                return None
+            bases.add(found.base)
+    if len(bases) > 1:
+        return None
+    return Number(None, name, unit=bases.pop() if bases else "", at_least=-float("inf"), infinite="inf")
+
+
+def _value(cell: str, kind: Parameter | None, unit: str, mark: str | None, delimiter: str) -> Any:
+    if kind is None:
+        return cell
+    if not isinstance(kind, Number):
+        return kind.cell(kind.parse(cell))
+    text = numerals.plain(cell, mark, delimiter, whole=kind.whole and not unit)
+    bare = (parts := units.split(text)) and not parts[1]
+    return kind.parse(f"{text} {unit}" if bare and unit not in {"", "1"} else text)
+
+
+def as_column(values: list[Any], numeric: bool) -> pd.Series:
+    """Integers if all are whole, so that a count is written as 12 and not as 12.0."""
+    if not numeric:
+        return pd.Series(values)
+    column = pd.Series(values, dtype=float)
+    return column.astype("int64") if ((column % 1 == 0) & (column.abs() < 2**53)).all() else column

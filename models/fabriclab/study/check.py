@@ -1,0 +1,83 @@
+"""`cross_check`: the closed form beside the simulation, with a verdict for each metric."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.core import display, units
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import Numeric
+from fabriclab.core.results import Prediction, Simulation
+
+# An interval that reaches this share of the value beyond the tolerance would let nearly any formula pass.
+_TOO_WIDE = 0.25
+
+
+@dataclass(frozen=True, repr=False)
+class CrossCheck:
+    """True unless some metric disagrees."""
+
+    prediction: Prediction
+    simulation: Simulation
+
+    def verdict(self, name: str) -> Numeric:
+        """`agree` if the closed form is within its tolerance of the simulation's interval, and otherwise `disagree`.
+
+        `inconclusive` if it is within, but only because the interval is so wide.
+        """
+        metric = self.prediction.model.metric(name)
+        predicted, simulated = np.asarray(self.prediction[name]), np.asarray(self.simulation[name])
+        low, high = self.simulation.interval(name)
+        with np.errstate(invalid="ignore"):
+            allowed = metric.tolerance * np.abs(simulated) + self.prediction.sheet.evaluate(metric.negligible)
+            within = (predicted == simulated) | ((low - allowed <= predicted) & (predicted <= high + allowed))
+            vague = np.subtract(high, low) / 2 > allowed + _TOO_WIDE * np.abs(simulated)
+        verdicts = np.select([~within, vague], ["disagree", "inconclusive"], "agree")
+        return verdicts if verdicts.ndim else str(verdicts)
+
+    @property
+    def agrees(self) -> bool:
+        return not any(np.any(self.verdict(name) == "disagree") for name in self.prediction)
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row a point: `x`, `sim_x` and its interval for each metric, the `verdict`, and which metrics earned it."""
+        predicted, simulated = self.prediction.to_frame(), self.simulation.to_frame()
+        frame = predicted.drop(columns="caveat", errors="ignore")
+        for name in self.simulation:
+            frame[f"sim_{name}"] = simulated[name]
+        verdicts = pd.DataFrame({name: np.ravel(self.verdict(name)) for name in self.prediction})
+        worst = [(verdicts == word).any(axis=1) for word in ("disagree", "inconclusive")]
+        frame["verdict"] = np.select(worst, ["disagree", "inconclusive"], "agree")
+        frame["doubtful"] = [" ".join(row.index[row != "agree"]) for _, row in verdicts.iterrows()]
+        if caveats := [each["caveat"] for each in (predicted, simulated) if "caveat" in each]:
+            frame["caveat"] = ["; ".join(filter(None, texts)) for texts in zip(*caveats, strict=True)]
+        return frame
+
+    def _rows(self) -> display.Rows:
+        rows = [["metric", "closed form", "simulation", "95% interval", "verdict"]]
+        for metric in self.prediction.model.metrics:
+            name, unit = metric.name, metric.unit
+            values = (self.prediction[name], self.simulation[name], *self.simulation.interval(name), self.verdict(name))
+            for predicted, simulated, low, high, verdict in zip(*map(np.ravel, values), strict=True):
+                shown = units.show(predicted, unit), units.show(simulated, unit), display.span(low, high, unit)
+                rows.append([name, *shown, verdict])
+        return rows
+
+    def _remarks(self) -> list[str]:
+        return list(dict.fromkeys(display.remarks(self.prediction) + display.remarks(self.simulation)))
+
+    def __repr__(self) -> str:
+        return display.text_report(self._rows(), self._remarks())
+
+    def _repr_markdown_(self) -> str:
+        return display.markdown_report(self._rows(), self._remarks())
+
+
+def cross_check(model: Model, seed: int = 0, **options: Any) -> CrossCheck:
+    """Set the closed form beside the simulation. `options` are those of `simulate`."""
+    return CrossCheck(model.predict(), model.simulate(seed, **options))

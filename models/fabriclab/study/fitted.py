@@ -1,0 +1,195 @@
+"""What `fit` returns, and the file in which it is kept."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from fabriclab.core import catalogue, display, files
+from fabriclab.core.errors import FabriclabError, located, unknown
+from fabriclab.core.model import Model
+from fabriclab.readers.text import read_text
+
+FORMAT_VERSION = 1
+
+
+class Estimate(NamedTuple):
+    """A fitted value (nan if none can be found), its 95% interval, and why the data do not determine it, if so."""
+
+    value: Any
+    low: float | None
+    high: float | None
+    doubt: str
+
+
+class Score(NamedTuple):
+    """Errors as a share of the measurement, or as a difference for a ratio. Inner points lie inside the range."""
+
+    points: int
+    in_sample_median: float
+    held_out_median: float
+    held_out_inner_median: float
+    held_out_worst: float
+
+
+def percent(error: float) -> str:
+    return "" if math.isnan(error) else f"{error:.1%}" if error < 100 else "over 10,000%"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A calibrated `model`, with an `estimates` entry for each fitted parameter, its `score`, and the `data`."""
+
+    model: Model
+    estimates: Mapping[str, Estimate]
+    score: Score
+    conditions: list[str]
+    data: pd.DataFrame
+
+    @property
+    def undetermined(self) -> list[str]:
+        """The parameters that the data cannot determine. The model's values for them are just one choice that fits."""
+        return [name for name, estimate in self.estimates.items() if estimate.doubt]
+
+    @property
+    def notes(self) -> list[str]:
+        return [self.estimates[name].doubt for name in self.undetermined] + self.conditions
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row: each estimate with its interval, the errors, and the notes."""
+        row: dict[str, Any] = {}
+        for name, (value, low, high, _) in self.estimates.items():
+            row[name] = value if low is not None else self.model.parameter(name).cell(self.model.settings()[name])
+            row |= {} if low is None else {f"{name}_low": low, f"{name}_high": high}
+        row |= self.score._asdict() | {"undetermined": " ".join(self.undetermined), "notes": "; ".join(self.notes)}
+        return pd.DataFrame([row])
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the fit as JSON, for `load_fit` and `--from`."""
+        _save(path, None, {None: self})
+
+    def shown(self, name: str) -> str:
+        """A fitted value for people, with a question mark if the data do not determine it."""
+        value, *_, doubt = self.estimates[name]
+        if pd.isna(value):
+            return "not found"
+        return self.model.parameter(name).show(self.model.settings()[name]) + " ?" * bool(doubt)
+
+    def _rows(self) -> display.Rows:
+        rows = [["parameter", "fitted", "95% interval"]]
+        for name, (value, low, high, _) in self.estimates.items():
+            bounded = low is not None and high is not None and not pd.isna(value)
+            unit = getattr(self.model.parameter(name), "unit", "")
+            rows.append([name, self.shown(name), display.span(low, high, unit) if bounded else ""])  # type: ignore[arg-type]
+        return rows
+
+    def _remarks(self) -> list[str]:
+        points, in_sample, median, inner, worst = self.score
+        inside = f" ({percent(inner)} inside the measured range)" if not math.isnan(inner) else ""
+        left_out = f"error on left-out points: median {percent(median)}{inside}, worst {percent(worst)}"
+        return [
+            "too few points to leave any out" if math.isnan(median) else left_out,
+            f"error on the {points} fitted points: median {percent(in_sample)}",
+            *self.notes,
+        ]
+
+    def __repr__(self) -> str:
+        return display.text_report(self._rows(), self._remarks())
+
+    def _repr_markdown_(self) -> str:
+        return display.markdown_report(self._rows(), self._remarks())
+
+
+class Fits(Mapping[Any, Fit]):
+    """A `Fit` for each value of the column `by`."""
+
+    def __init__(self, by: str, fits: Mapping[Any, Fit]) -> None:
+        self.by, self._fits = by, dict(fits)
+
+    def __getitem__(self, group: Any) -> Fit:
+        return self._fits[group]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def named(self, group: Any) -> Fit:
+        """The fit of a group that may be given as text."""
+        for key, fit in self.items():
+            if group in (key, str(key)):
+                return fit
+        raise unknown(self.by, group, map(str, self))
+
+    def to_frame(self) -> pd.DataFrame:
+        frame = pd.concat([fit.to_frame() for fit in self.values()], ignore_index=True)
+        frame.insert(0, self.by if self.by not in frame else f"by_{self.by}", list(self))
+        return frame
+
+    def save(self, path: files.PathLike) -> None:
+        _save(path, self.by, self)
+
+    def _rows(self) -> display.Rows:
+        names = list(next(iter(self.values())).estimates)
+        rows = [[self.by, *names, "left out: median", "inner", "worst"]]
+        for group, fit in self.items():
+            rows.append([str(group), *map(fit.shown, names), *map(percent, fit.score[2:])])
+        return rows
+
+    def _remarks(self) -> list[str]:
+        doubts = [f"{group}: {fit.estimates[name].doubt}" for group, fit in self.items() for name in fit.undetermined]
+        return doubts + list(dict.fromkeys(text for fit in self.values() for text in fit.conditions))
+
+    def __repr__(self) -> str:
+        return display.text_report(self._rows(), self._remarks())
+
+    def _repr_markdown_(self) -> str:
+        return display.markdown_report(self._rows(), self._remarks())
+
+
+def _save(path: files.PathLike, by: str | None, fits: Mapping[Any, Fit]) -> None:
+    entries = [
+        {
+            "group": group,
+            "model": fit.model.model_name(),
+            "parameters": {name: fit.model.parameter(name).dump(value) for name, value in fit.model.settings().items()},
+            "estimates": {name: estimate._asdict() for name, estimate in fit.estimates.items()},
+            "score": fit.score._asdict(),
+            "conditions": fit.conditions,
+            "data": fit.data.to_dict("list"),
+        }
+        for group, fit in fits.items()
+    ]
+    files.write_atomically(path, files.versioned("fit", FORMAT_VERSION, {"by": by, "fits": entries}))
+
+
+def load_fit(path: files.PathLike) -> Any:
+    """The `Fit` or `Fits` that was saved in a file."""
+    text = read_text(path)
+    with located(path):
+        content = files.parse_versioned(text, "fit", FORMAT_VERSION)
+        try:
+            fits = {entry["group"]: _restore(entry) for entry in content["fits"]}
+            return fits[None] if content["by"] is None or not fits else Fits(content["by"], fits)
+        except FabriclabError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise FabriclabError(f"the saved fit is damaged ({type(error).__name__}: {error})") from None
+
+
+def _restore(entry: dict[str, Any]) -> Fit:
+    def number(value: Any) -> float:
+        return math.nan if value is None else float(value)
+
+    model = catalogue.find(entry["model"])(**entry["parameters"])
+    estimates = {}
+    for name, each in entry["estimates"].items():
+        model.parameter(name)
+        numbers = (each["value"], None, None) if each["low"] is None else map(number, (each["value"], each["low"], each["high"]))
+        estimates[name] = Estimate(*numbers, str(each["doubt"]))  # type: ignore[call-arg]
+    score = Score(int(entry["score"]["points"]), *(number(entry["score"][name]) for name in Score._fields[1:]))
+    data = pd.DataFrame({name: [math.inf if cell == "inf" else cell for cell in cells] for name, cells in entry["data"].items()})
+    return Fit(model, estimates, score, list(map(str, entry["conditions"])), data)

@@ -1,0 +1,45 @@
+"""`sensitivity`: which parameter matters most."""
+
+import math
+
+import pandas as pd
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import Number
+from fabriclab.study.sweep import require_single
+
+
+def sensitivity(model: Model, metric: str | None = None) -> pd.DataFrame:
+    """A row for each numeric parameter that is neither zero nor unlimited, the most telling first.
+
+    `elasticity` is the metric's change in percent for a change of 1% in the parameter (or of one, for a small count).
+    `halved` and `doubled` are the factors by which the metric changes if the parameter does so, which show a cliff
+    that the slope hides. The default metric is the model's first.
+    """
+    require_single(model, "sensitivity")
+    measure = model.metric(metric or model.metrics[0].name)
+    base = model.predict()[measure.name]
+    if not 0 < base < math.inf:
+        raise FabriclabError(f"{measure.name} is {units.show(base, measure.unit)} here, so it has no relative change")
+
+    def factor(name: str, value: float) -> float:
+        try:
+            return model.replace(**{name: value}).predict()[measure.name] / base
+        except FabriclabError:
+            return math.nan
+
+    rows = []
+    for name, kind in model.parameters().items():
+        value = model.settings()[name]
+        if not isinstance(kind, Number) or not value or math.isinf(value):
+            continue
+        step = max(1, round(value / 1000)) if kind.whole else value * 1e-5
+        valid = [(at, found) for at in (value - step, value, value + step) if not math.isnan(found := factor(name, at))]
+        (left, below), (right, above) = valid[0], valid[-1]
+        slope = (above - below) / (right - left) if right > left else math.nan
+        half = value // 2 if kind.whole else value / 2
+        rows.append((name, value, slope * value, factor(name, half), factor(name, 2 * value)))
+    frame = pd.DataFrame(rows, columns=["parameter", "value", "elasticity", "halved", "doubled"])
+    return frame.sort_values("elasticity", key=lambda each: -each.abs().round(6), kind="stable", ignore_index=True)

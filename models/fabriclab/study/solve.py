@@ -1,0 +1,70 @@
+"""`solve`: the value of one parameter at which a metric reaches its target."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import Number, Numeric
+
+
+def solve(model: Model, parameter: str, /, **target: Any) -> Numeric:
+    """The inverse question: `solve(nic, "capacity", hit_ratio=0.9)` is the least capacity that hits 90% of the time.
+
+    The answer is the value at which the closed form just meets the target, by being at least that where more is
+    better, and at most that otherwise. Of several such values it is the nearest to the model's own.
+    """
+    kind = model.numeric_parameter(parameter)
+    if len(target) != 1:
+        raise FabriclabError(f"give one metric and its target, such as {model.metrics[0].name}=...")
+    ((name, wanted),) = target.items()
+    metric = model.metric(name)
+    with located(name):
+        wanted = metric.kind.parse(wanted)
+    models = np.array(list(model.points()), dtype=object).reshape(model.array_shape)
+    answers = np.vectorize(lambda each, goal: _boundary(each, parameter, kind, name, goal), otypes=[float])
+    found = answers(models, wanted)
+    return kind.parse(found if found.ndim else found.item())
+
+
+def _values(model: Model, parameter: str, name: str, at: Numeric) -> Numeric:
+    """The metric at each value, and nan at those that do not go with the other parameters."""
+    try:
+        return model.replace(**{parameter: at}).predict()[name]
+    except FabriclabError:
+        return np.array([_values(model, parameter, name, each) for each in at]) if np.ndim(at) else math.nan
+
+
+def _boundary(model: Model, parameter: str, kind: Number, name: str, wanted: float) -> float:
+    metric = model.metric(name)
+
+    def meets(values: Numeric) -> Numeric:
+        # A formula's rounding must not cost a whole step: 1 - 0.1 is to count as 0.9.
+        slack = 1e-12 * abs(wanted) * kind.whole
+        return values >= wanted - slack if metric.higher_is_better else values <= wanted + slack
+
+    own = model.settings()[parameter]
+    centre = own if own and math.isfinite(own) else 1
+    scan = np.clip(centre * np.geomspace(1e-9, 1e9, 145), kind.at_least, kind.at_most)
+    scan = np.unique(np.append(np.rint(scan) if kind.whole else scan, scan[0] if kind.positive else kind.at_least))
+    values = _values(model, parameter, name, scan)
+    scan, values = scan[~np.isnan(values)], values[~np.isnan(values)]
+    changes = np.flatnonzero(np.diff(meets(values)))
+    if not len(changes):
+        raise FabriclabError(
+            f"{'every' if meets(values[0]) else 'no'} {parameter} gives {name} of "
+            f"{'at least' if metric.higher_is_better else 'at most'} {units.show(wanted, metric.unit)}: from "
+            f"{kind.show(scan[0])} to {kind.show(scan[-1])}, it stays between "
+            f"{units.show(values.min(), metric.unit)} and {units.show(values.max(), metric.unit)}"
+        )
+    at = changes[np.argmin(np.abs(np.log(scan[changes + 1] / centre)))]
+    good, bad = (scan[at], scan[at + 1]) if meets(values[at]) else (scan[at + 1], scan[at])
+    for _ in range(60):
+        middle = (good + bad) // 2 if kind.whole else (good + bad) / 2
+        if middle in (good, bad):
+            break
+        good, bad = (middle, bad) if meets(_values(model, parameter, name, middle)) else (good, middle)
+    return good
