@@ -9,6 +9,11 @@ from fabriclab.core.parameters import choice, nested, number, numbers, table
 from fabriclab.core.results import Result
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
+from fabriclab.core.units import show
+from fabriclab.lab.explore import explore
+from fabriclab.lab.pictures import figure
+from fabriclab.lab.plot import plot
+from fabriclab.lab.record import record
 from fabriclab.queueing.queue import Queue
 from fabriclab.readers.measurements import dataset, read
 from fabriclab.rnic.cache import ConnectionCache
@@ -20,4 +25,40 @@ from fabriclab.study.sensitivity import sensitivity
 from fabriclab.study.solve import solve
 from fabriclab.study.sweep import sweep
 
+__all__ = [
+    "ConnectionCache",
+    "Evidence",
+    "FabriclabError",
+    "FabriclabWarning",
+    "Fit",
+    "Fits",
+    "Fitting",
+    "Formula",
+    "Metric",
+    "Model",
+    "Plan",
+    "Queue",
+    "Result",
+    "Rnic",
+    "Run",
+    "Solved",
+    "choice",
+    "cross_check",
+    "dataset",
+    "explore",
+    "figure",
+    "fit",
+    "load_fit",
+    "nested",
+    "number",
+    "numbers",
+    "plot",
+    "read",
+    "record",
+    "sensitivity",
+    "show",
+    "solve",
+    "sweep",
+    "table",
+]
 __version__ = version("fabriclab")

@@ -5,7 +5,7 @@ from fabriclab.core.model import Model
 
 
 def _defined(base: type[Model] = Model) -> dict[str, type[Model]]:
-    found = {}
+    found: dict[str, type[Model]] = {}
     for model in base.__subclasses__():
         found |= {model.model_name(): model, **_defined(model)}
     return found

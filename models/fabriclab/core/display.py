@@ -20,7 +20,9 @@ Rows = Sequence[Sequence[str]]
 
 def escape(text: object) -> str:
     """Text that stays text in Markdown, HTML and MathJax."""
-    plain = re.sub(r"[&<>|*`\[\]\\~]|(?<!\w)_|_(?!\w)", lambda match: f"&#{ord(match[0])};", " ".join(str(text).split()))
+    plain = re.sub(
+        r"[&<>|*`\[\]\\~]|(?<!\w)_|_(?!\w)", lambda match: f"&#{ord(match[0])};", " ".join(str(text).split())
+    )
     # MathJax runs on the rendered page, and pairs dollars unless an element comes between them.
     return plain.replace("$", "<span>&#36;</span>")
 

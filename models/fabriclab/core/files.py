@@ -91,6 +91,6 @@ def parse_versioned(text: str, kind: str, newest: int) -> dict[str, Any]:
         raise FabriclabError(f'not a saved {kind}: it lacks "format": "fabriclab {kind}"')
     if content.get("version") not in range(1, newest + 1):
         raise FabriclabError(
-            f"its format version is {content.get('version')!r}, and this release reads up to {newest}; upgrade fabriclab"
+            f"its format version is {content.get('version')!r}; this release reads up to {newest}, so upgrade fabriclab"
         )
     return content

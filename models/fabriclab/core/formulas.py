@@ -43,7 +43,7 @@ def _compiled(expression: sp.Basic) -> tuple[list[sp.Symbol], Callable[..., Nume
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`symbol = expression` at the points `where` a condition holds. Of several for a symbol, the first that holds wins."""
+    """`symbol = expression` at the points `where` a condition holds. For each symbol, the first that holds wins."""
 
     symbol: sp.Symbol
     expression: Any

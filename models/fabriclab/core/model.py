@@ -170,6 +170,15 @@ class Model:
         for index in np.ndindex(self.array_shape):
             yield self.replace(**{name: array[index] for name, array in arrays.items()})
 
+    def predict_along(self, parameter: str, values: Numeric, metric: str) -> Numeric:
+        """The metric at each value of one parameter, and nan at those that do not go with the other parameters."""
+        try:
+            return self.replace(**{parameter: values}).predict()[metric]
+        except FabriclabError:
+            if not np.ndim(values):
+                return np.nan
+            return np.array([self.predict_along(parameter, each, metric) for each in values])
+
     def relaxed(self, values: Mapping[str, Any]) -> Self:
         """A copy with unchecked values, for searches that pass between whole numbers."""
         other = copy.copy(self)
@@ -196,7 +205,7 @@ class Model:
     # The machinery
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, kw_only=True)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False, frozen=True, kw_only=True)
         if taken := [name for name in cls._own() if hasattr(Model, name)]:
             raise TypeError(f"{cls.__name__} cannot have a parameter called {taken[0]!r}: Model uses that name")
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -16,6 +16,8 @@ from fabriclab.core.parameters import Numeric
 if TYPE_CHECKING:
     from fabriclab.core.model import Model
 
+CAVEAT_SEPARATOR = " | "
+
 
 class Result(Mapping[str, Numeric]):
     """Metrics as attributes or keys: floats, or arrays in the shape of the model's parameters."""
@@ -70,7 +72,7 @@ class Result(Mapping[str, Numeric]):
             columns["saturated"] = self.saturated
         for text, points in self.caveat_points.items():
             before = columns.get("caveat", np.array("", dtype=object))
-            columns["caveat"] = np.where(points, np.where(before == "", text, before + "; " + text), before)
+            columns["caveat"] = np.where(points, np.where(before == "", text, before + CAVEAT_SEPARATOR + text), before)
         return pd.DataFrame({name: np.ravel(self._shaped(value)) for name, value in columns.items()})
 
     def __repr__(self) -> str:

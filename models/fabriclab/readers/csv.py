@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -180,7 +180,7 @@ def _check_unit(unit: str, kind: Number) -> None:
 
 
 def _inferred(name: str, unit: str, cells: list[str]) -> Number | None:
-    """A column that nobody declared is numeric if every cell is a number of one dimension, and none is a code like 007."""
+    """An undeclared column is numeric if every cell is a number of one dimension, and none is a code like 007."""
     bases = {found.base} if unit and (found := units.parse_unit(unit)) else set()
     for cell in set(cells) - {"", "inf"}:
         text = next(iter(numerals.readings(cell).values()), "")
@@ -207,7 +207,7 @@ def _value(cell: str, kind: Parameter | None, unit: str, mark: str | None, delim
     return kind.parse(f"{text} {unit}" if bare and unit not in {"", "1"} else text)
 
 
-def as_column(values: list[Any], numeric: bool) -> pd.Series:
+def as_column(values: Iterable[Any], numeric: bool) -> pd.Series:
     """Integers if all are whole, so that a count is written as 12 and not as 12.0."""
     if not numeric:
         return pd.Series(values)

@@ -23,7 +23,9 @@ def read_text(path: PathLike) -> str:
     decoded = from_bytes(data, cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"], threshold=100).best()
     text = _COLOUR_CODE.sub("", str(decoded))
     if decoded is None or _CONTROL.search(text):
-        raise FabriclabError(f"{path}: this is a binary file, not text; save a spreadsheet as CSV, and unpack an archive")
+        raise FabriclabError(
+            f"{path}: this is a binary file, not text; save a spreadsheet as CSV, and unpack an archive"
+        )
     if not text.strip():
         raise FabriclabError(f"{path}: the file is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n")

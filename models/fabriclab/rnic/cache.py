@@ -29,7 +29,13 @@ class ConnectionCache(Model):
     connections: Numeric = number(4096, "Active connections (queue pairs)", N, whole=True, at_least=1, at_most=4e9)
     capacity: Numeric = number(1024, "Entries in the cache", C, whole=True, at_least=1, at_most=2e9)
     ways: Numeric = number(
-        math.inf, "Entries in a set; full is fully associative", w, whole=True, at_least=1, infinite="full", span=(1, 64)
+        math.inf,
+        "Entries in a set; full is fully associative",
+        w,
+        whole=True,
+        at_least=1,
+        infinite="full",
+        span=(1, 64),
     )
     indexing: str = choice("hashed", "How a connection's id picks its set", ["hashed", "modulo"])
     policy: str = choice("lru", "Which entry of a full set is evicted", ["lru", "fifo", "random"])

@@ -32,7 +32,7 @@ def empty_sets(sets: int, ways: int, capacity: int, nobody: int) -> Array:
 
 
 @helper
-def _make_newest(entries: Array, head: int, index: int) -> None:
+def _make_newest(entries: Array, head: int, index: np.uint32) -> None:
     entry = entries[index]
     entries[entry.newer].older = entry.older
     entries[entry.older].newer = entry.newer
@@ -43,7 +43,7 @@ def _make_newest(entries: Array, head: int, index: int) -> None:
 
 
 @helper
-def _hand_over(entries: Array, connections: Array, index: int, connection: int) -> None:
+def _hand_over(entries: Array, connections: Array, index: np.uint32, connection: int) -> None:
     connections[entries[index].owner].entry = 0
     connections[connection].entry = index
     entries[index].owner = connection
@@ -64,7 +64,7 @@ def look_up_lru(entries: Array, connections: Array, requests: Array) -> Array:
 
 @kernel
 def look_up_unordered(entries: Array, connections: Array, requests: Array, sets: int, ways: int, draws: Array) -> Array:
-    """Whether each request misses, if hits change nothing: FIFO, or random eviction if there are `draws` from 0 to 1."""
+    """Whether each request misses, if hits change nothing: FIFO, or random eviction given `draws` from 0 to 1."""
     nobody = len(connections) - 1
     missed = np.empty(len(requests), np.bool_)
     for position, connection in enumerate(requests):

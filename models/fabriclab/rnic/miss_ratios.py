@@ -51,7 +51,9 @@ def _stirling_miss_ratios() -> Numeric:
 def random_in_turn(connections: Numeric, room: Numeric) -> Numeric:
     """Exact for a small cache. For a large one the ratio tends to the root of 1 - m = exp(-m N / C)."""
     table = _stirling_miss_ratios()
-    exact = table[np.clip(np.rint(connections), 0, len(table) - 1).astype(int), np.minimum(room, _EXACT_ROOM).astype(int)]
+    exact = table[
+        np.clip(np.rint(connections), 0, len(table) - 1).astype(int), np.minimum(room, _EXACT_ROOM).astype(int)
+    ]
     excess = connections / room
     limit = np.nan_to_num(1 + lambertw(-excess * np.exp(-excess)).real / excess)
     return np.where(connections <= room, 0, np.where(room <= _EXACT_ROOM, exact, limit))

@@ -32,7 +32,7 @@ def _warm_up(cache: "ConnectionCache") -> int:
 def plan(cache: "ConnectionCache", length: int | None) -> Plan:
     hashed = cache.indexing == "hashed" and cache.ways < cache.capacity
     if cache.trace is not None:
-        length = min(length or math.inf, len(cache.trace))
+        length = min(length or len(cache.trace), len(cache.trace))
         random = hashed or cache.policy == "random"
         return Plan(length, length, 24 * (cache.capacity + length), replications=10 if random else 1)
     # The luck of the hash outweighs that of the requests, so hashed sets get many short runs.
@@ -114,7 +114,7 @@ def play_pipeline(cache: "ConnectionCache", run: Run, peak_rate: float, penalty:
     state, slots_free_at = np.zeros(1, PIPELINE), np.zeros(slots)
     missed, latencies = 0, 0.0
     for chunk in misses(cache, run):
-        missed += np.count_nonzero(chunk)
+        missed += int(np.count_nonzero(chunk))
         latencies += serve(state, slots_free_at, chunk, penalty * peak_rate)
     return _ratios(missed, run) | {
         "message_rate": peak_rate * run.length / state["now"][0],

@@ -73,6 +73,7 @@ class Trace:
     _analysed: ClassVar[dict[int, "Trace"]] = {}
 
     def __init__(self, ids: NDArray[np.int64]) -> None:
+        self.ids: NDArray[np.int64]
         count = int(ids.max()) + 1
         requests, self.ids = (ids, np.arange(count)) if count <= len(ids) else pd.factorize(ids)
         self.requests = requests.astype(np.uint32)

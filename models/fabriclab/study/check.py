@@ -9,7 +9,7 @@ import pandas as pd
 from fabriclab.core import display, units
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric
-from fabriclab.core.results import Prediction, Simulation
+from fabriclab.core.results import CAVEAT_SEPARATOR, Prediction, Simulation
 
 # An interval that reaches this share of the value beyond the tolerance would let nearly any formula pass.
 _TOO_WIDE = 0.25
@@ -44,6 +44,11 @@ class CrossCheck:
     def __bool__(self) -> bool:
         return self.agrees
 
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The closed form's tables, and the simulation's as `sim_` their names."""
+        return self.prediction.tables | {f"sim_{name}": table for name, table in self.simulation.tables.items()}
+
     def to_frame(self) -> pd.DataFrame:
         """A row a point: `x`, `sim_x` and its interval for each metric, the `verdict`, and which metrics earned it."""
         predicted, simulated = self.prediction.to_frame(), self.simulation.to_frame()
@@ -55,7 +60,7 @@ class CrossCheck:
         frame["verdict"] = np.select(worst, ["disagree", "inconclusive"], "agree")
         frame["doubtful"] = [" ".join(row.index[row != "agree"]) for _, row in verdicts.iterrows()]
         if caveats := [each["caveat"] for each in (predicted, simulated) if "caveat" in each]:
-            frame["caveat"] = ["; ".join(filter(None, texts)) for texts in zip(*caveats, strict=True)]
+            frame["caveat"] = [CAVEAT_SEPARATOR.join(filter(None, texts)) for texts in zip(*caveats, strict=True)]
         return frame
 
     def _rows(self) -> display.Rows:

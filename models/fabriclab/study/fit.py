@@ -28,6 +28,13 @@ def fit(
     The model says which parameters are fitted. `name=value` fixes one, `free` releases others, and the rest keep the
     model's values. Returns a `Fit`, or with `by` a `Fits` that holds one for each value of that column.
     """
+    return calibrate(model, data, by, free, fixed)
+
+
+def calibrate(
+    model: Model | type[Model], data: Any, by: str | None, free: Iterable[str] | str, fixed: Mapping[str, Any]
+) -> Fit | Fits:
+    """`fit`, with the fixed values in a mapping, where no name can be taken for an argument."""
     model = model() if isinstance(model, type) and issubclass(model, Model) else model
     require_single(model, "fit")
     require_single(model := model.replace(**fixed), "fit")
@@ -85,7 +92,9 @@ def _measurements(model: Model, data: Any) -> pd.DataFrame:
         if impossible.any() and model.metric(name).higher_is_better and not model.metric(name).share:
             raise FabriclabError(f"{rows.index[impossible][0]}: {name} is 0; blank or remove a run that failed")
     # In a table of cases a blank is the default. A measurement at an unknown setting, though, says nothing.
-    usable = measured.notna().any(axis=1) & rows[[name for name in model.fitting.needs if name in rows]].notna().all(axis=1)
+    usable = measured.notna().any(axis=1) & rows[[name for name in model.fitting.needs if name in rows]].notna().all(
+        axis=1
+    )
     if not usable.all():
         warn(f"skipped {(~usable).sum()} of {len(rows)} rows for a blank cell; the first is {rows.index[~usable][0]}")
     return rows[usable]

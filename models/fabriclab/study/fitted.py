@@ -117,11 +117,11 @@ class Fits(Mapping[Any, Fit]):
     def __len__(self) -> int:
         return len(self._fits)
 
-    def named(self, group: Any) -> Fit:
-        """The fit of a group that may be given as text."""
-        for key, fit in self.items():
+    def key(self, group: Any) -> Any:
+        """A group that may be given as text, as this mapping has it."""
+        for key in self:
             if group in (key, str(key)):
-                return fit
+                return key
         raise unknown(self.by, group, map(str, self))
 
     def to_frame(self) -> pd.DataFrame:
@@ -188,8 +188,14 @@ def _restore(entry: dict[str, Any]) -> Fit:
     estimates = {}
     for name, each in entry["estimates"].items():
         model.parameter(name)
-        numbers = (each["value"], None, None) if each["low"] is None else map(number, (each["value"], each["low"], each["high"]))
+        numbers = (
+            (each["value"], None, None)
+            if each["low"] is None
+            else map(number, (each["value"], each["low"], each["high"]))
+        )
         estimates[name] = Estimate(*numbers, str(each["doubt"]))  # type: ignore[call-arg]
     score = Score(int(entry["score"]["points"]), *(number(entry["score"][name]) for name in Score._fields[1:]))
-    data = pd.DataFrame({name: [math.inf if cell == "inf" else cell for cell in cells] for name, cells in entry["data"].items()})
+    data = pd.DataFrame(
+        {name: [math.inf if cell == "inf" else cell for cell in cells] for name, cells in entry["data"].items()}
+    )
     return Fit(model, estimates, score, list(map(str, entry["conditions"])), data)

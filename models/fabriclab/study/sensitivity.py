@@ -25,10 +25,7 @@ def sensitivity(model: Model, metric: str | None = None) -> pd.DataFrame:
         raise FabriclabError(f"{measure.name} is {units.show(base, measure.unit)} here, so it has no relative change")
 
     def factor(name: str, value: float) -> float:
-        try:
-            return model.replace(**{name: value}).predict()[measure.name] / base
-        except FabriclabError:
-            return math.nan
+        return model.predict_along(name, value, measure.name) / base
 
     rows = []
     for name, kind in model.parameters().items():

@@ -30,14 +30,6 @@ def solve(model: Model, parameter: str, /, **target: Any) -> Numeric:
     return kind.parse(found if found.ndim else found.item())
 
 
-def _values(model: Model, parameter: str, name: str, at: Numeric) -> Numeric:
-    """The metric at each value, and nan at those that do not go with the other parameters."""
-    try:
-        return model.replace(**{parameter: at}).predict()[name]
-    except FabriclabError:
-        return np.array([_values(model, parameter, name, each) for each in at]) if np.ndim(at) else math.nan
-
-
 def _boundary(model: Model, parameter: str, kind: Number, name: str, wanted: float) -> float:
     metric = model.metric(name)
 
@@ -50,7 +42,7 @@ def _boundary(model: Model, parameter: str, kind: Number, name: str, wanted: flo
     centre = own if own and math.isfinite(own) else 1
     scan = np.clip(centre * np.geomspace(1e-9, 1e9, 145), kind.at_least, kind.at_most)
     scan = np.unique(np.append(np.rint(scan) if kind.whole else scan, scan[0] if kind.positive else kind.at_least))
-    values = _values(model, parameter, name, scan)
+    values = model.predict_along(parameter, scan, name)
     scan, values = scan[~np.isnan(values)], values[~np.isnan(values)]
     changes = np.flatnonzero(np.diff(meets(values)))
     if not len(changes):
@@ -66,5 +58,5 @@ def _boundary(model: Model, parameter: str, kind: Number, name: str, wanted: flo
         middle = (good + bad) // 2 if kind.whole else (good + bad) / 2
         if middle in (good, bad):
             break
-        good, bad = (middle, bad) if meets(_values(model, parameter, name, middle)) else (good, middle)
+        good, bad = (middle, bad) if meets(model.predict_along(parameter, middle, name)) else (good, middle)
     return good

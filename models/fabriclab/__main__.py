@@ -1,0 +1,3 @@
+from fabriclab.cli import main
+
+main(prog_name="fabriclab")

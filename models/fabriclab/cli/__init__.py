@@ -1,0 +1,39 @@
+"""Words in, tables out."""
+
+import warnings
+from typing import Any
+
+import click
+
+from fabriclab.cli import measurements, models, notebooks
+from fabriclab.core.errors import FabriclabError, FabriclabWarning
+
+
+class _Commands(click.Group):
+    """Bad input ends in one message and the exit status 2."""
+
+    def invoke(self, context: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FabriclabWarning)
+            warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)
+            try:
+                return super().invoke(context)
+            except FabriclabError as error:
+                click.echo(f"error: {error}", err=True)
+                context.exit(2)
+            except KeyboardInterrupt:
+                click.echo("interrupted", err=True)
+                context.exit(130)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[notebooks.lab, *models.COMMANDS, measurements.read, measurements.fit, notebooks.sweep],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="fabriclab")
+def main() -> None:
+    """Models of cluster and on-chip networks: a closed form, a simulation beside it, and a fit to your data."""

@@ -1,0 +1,75 @@
+"""From the words, a table and saved fits to the cases that a command evaluates, each with its model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.cli.output import note
+from fabriclab.core.errors import FabriclabError, located, warn
+from fabriclab.core.model import Model
+from fabriclab.study import reuse
+from fabriclab.study.cases import grid, load_cases
+from fabriclab.study.fitted import Fit, Fits
+from fabriclab.study.sweep import beside, evaluate, in_order
+
+
+class Cases:
+    """`table` has a case a row. Fits made with --by each serve the rows that name their group, or else every row."""
+
+    def __init__(
+        self, model: Model, axes: Mapping[str, Sequence[str]], path: str | None, fits: Mapping[str, Fit | Fits]
+    ) -> None:
+        self._model, self._fits = model, fits
+        table = grid(model, {}, None if path is None else load_cases(model, path))
+        axes = dict(axes)
+        for each in (each for each in fits.values() if isinstance(each, Fits)):
+            groups = [each.key(word) for word in axes.pop(each.by, [])]
+            if each.by not in table:
+                table = pd.concat([table.assign(**{each.by: group}) for group in groups or each])
+            elif groups:
+                raise FabriclabError(f"{each.by} is both a column of the table and given as {each.by}=; drop one")
+        self.table = grid(model, axes, table)
+
+    def models(self) -> Iterator[tuple[np.ndarray, Model]]:
+        """The positions of rows, and the model that they start from."""
+        by = [each.by for each in self._fits.values() if isinstance(each, Fits)]
+        keys = [self.table[name].map(str).to_numpy() for name in by] or np.zeros(len(self.table))
+        for positions in self.table.groupby(keys, sort=False).indices.values():
+            model, rows = self._model, self.table.iloc[positions]
+            for source, saved in self._fits.items():
+                if isinstance(saved, Fits):
+                    with located(rows.index[0]):
+                        group = saved.key(rows[saved.by].iloc[0])
+                    model = _filled(model, saved[group], source and f"{source}, {saved.by} {group}", rows)
+                else:
+                    model = _filled(model, saved, source, rows)
+            yield positions, model
+
+    def results(self, method: str, seed: int = 0, options: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        parts = [
+            evaluate(model, self.table.iloc[positions], method, seed, options or {}).set_axis(positions)
+            for positions, model in list(self.models())
+        ]
+        return beside(self.table, in_order(parts))
+
+
+def _filled(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:
+    """The model with the fit's values. A fit from a file, which has a `source`, says what it set."""
+    with located(source):
+        filled = model.replace(**reuse.values_for(model, fit))
+    if source:
+        before, after = (
+            {name: kind.show(each.settings()[name]) for name, kind in model.parameters().items()}
+            for each in (model, filled)
+        )
+        changed = [name for name in after if after[name] != before[name] or name in fit.estimates]
+        note(
+            f"{source} sets "
+            + (", ".join(f"{name}={after[name]}" for name in changed if name not in rows) or "nothing")
+        )
+        for name in (name for name in fit.undetermined if name not in rows):
+            warn(f"{source}: {fit.estimates[name].doubt}")
+    reuse.warn_beyond_data(fit, filled, rows)
+    return filled

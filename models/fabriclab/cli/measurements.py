@@ -1,0 +1,63 @@
+"""The commands that take a user's measurements: read and fit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from fabriclab.cli import output, words
+from fabriclab.cli.cases import Cases
+from fabriclab.core.errors import FabriclabError
+from fabriclab.readers.measurements import MEASURED, read_as
+from fabriclab.study.cases import columns_of, load_cases
+from fabriclab.study.fit import calibrate
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
+@output.formats
+def read(arguments: Sequence[str], form: str) -> None:
+    """Read measurements into one tidy table.
+
+    NAME=VALUE supplies what the files lack.
+    """
+    output.write(read_as(MEASURED, *words.files_and_values(arguments)), form, MEASURED)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
+@click.option("--by", metavar="COLUMN", help="Fit each value of this column apart.")
+@click.option("--free", metavar="NAME", multiple=True, help="Fit this parameter too.")
+@click.option("--table", metavar="CASES", help="Predict these cases with the fit.")
+@click.option("--save", metavar="FILE", help="Keep the fit, for --from.")
+@output.formats
+def fit(
+    model: str,
+    arguments: Sequence[str],
+    by: str | None,
+    free: Sequence[str],
+    table: str | None,
+    save: str | None,
+    form: str,
+) -> None:
+    """Calibrate a model to measurements.
+
+    NAME=VALUE fixes a parameter.
+    """
+    start = words.model_class(model)()
+    files, fixed = words.files_and_values(arguments)
+    if table:
+        load_cases(start, table)  # a bad table is better found before the fit than after
+    if save and any(Path(save).resolve() == Path(each).resolve() for each in filter(None, [*files, table])):
+        raise FabriclabError(f"--save {save} would overwrite an input; choose another name")
+    fitted = calibrate(start, files, by, [name for each in free for name in each.split(",")], fixed)
+    if save:
+        fitted.save(save)
+    if table:
+        output.note(repr(fitted))
+        output.write(Cases(start, {}, table, {"": fitted}).results("predict"), form, columns_of(start))
+    elif form:
+        output.write(fitted.to_frame(), form)
+    else:
+        click.echo(fitted)

@@ -1,0 +1,165 @@
+"""The commands that work on one model: list, describe, predict, simulate and check."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import pandas as pd
+
+from fabriclab.cli import output, words
+from fabriclab.cli.cases import Cases
+from fabriclab.core import catalogue, display, files
+from fabriclab.core.errors import located, unknown
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import is_blank
+from fabriclab.study.cases import columns_of
+from fabriclab.study.check import cross_check
+from fabriclab.study.fitted import load_fit
+from fabriclab.study.sweep import beside
+
+
+@click.command("list")
+@output.formats
+def list_models(form: str) -> None:
+    """List the models."""
+    rows = [(name, model.evidence.kind, display.summary(model)) for name, model in catalogue.built_in().items()]
+    output.write(pd.DataFrame(rows, columns=["name", "evidence", "summary"]), form)
+
+
+@click.command()
+@click.argument("model")
+@output.formats
+def describe(model: str, form: str) -> None:
+    """Show a model's parameters, metrics, assumptions and evidence."""
+    found = words.model_class(model)
+    parameters = [
+        {
+            "name": name,
+            "default": kind.dump(value) if form else kind.show(value),
+            **({"unit": getattr(kind, "unit", "")} if form else {}),
+            "meaning": kind.meaning,
+            "valid": kind.valid,
+        }
+        for name, value in found().settings().items()
+        for kind in [found.parameter(name)]
+    ]
+    metrics = [
+        {"name": each.name, "unit": each.unit, "tolerance": display.tolerance(each), "meaning": each.meaning}
+        for each in found.metrics
+    ]
+    if form == "json":
+        about: dict[str, Any] = {
+            "name": found.model_name(),
+            "summary": display.summary(found),
+            "parameters": parameters,
+        }
+        about |= {"metrics": metrics, "assumptions": list(found.assumptions), "evidence": vars(found.evidence)}
+        click.echo(files.json_text(about).encode(), nl=False)
+    elif form == "csv":
+        rows = [{"role": "parameter"} | each for each in parameters] + [{"role": "metric"} | each for each in metrics]
+        output.write(pd.DataFrame(rows), form)
+    else:
+        click.echo(f"{found.model_name()}: {display.summary(found)}\n")
+        cells = [["parameter", "default", "meaning, and valid values"]]
+        for each in parameters:
+            cells += [[each["name"], each["default"], each["meaning"]], ["", "", f"  {each['valid']}"]]
+        click.echo(display.aligned(cells) + "\n")
+        output.write(pd.DataFrame(metrics).rename(columns={"name": "metric"}), form)
+        lines = [
+            *(f"- {each}" for each in found.assumptions),
+            "",
+            f"Evidence: {found.evidence.kind}. {found.evidence.detail}",
+        ]
+        click.echo("\nAssumptions:\n" + "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines))
+
+
+def _command(method: str, summary: str) -> click.Command:
+    @click.command(method, help=f"{summary}\n\nNAME=A,B,C makes a grid. `fabriclab describe MODEL` lists the names.")
+    @click.argument("model")
+    @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
+    @click.option("--table", metavar="CASES", help="A CSV file with a case a row.")
+    @click.option("--from", "sources", metavar="FIT", multiple=True, help="Start from a saved fit.")
+    @click.option("--show", metavar="TABLE", help="Write one of the result's tables in place of its metrics.")
+    @output.formats
+    def command(
+        model: str,
+        values: Sequence[str],
+        table: str | None,
+        sources: Sequence[str],
+        show: str | None,
+        form: str,
+        **given: Any,
+    ) -> None:
+        start, axes = words.model_class(model)(), words.axes(values)
+        cases = Cases(start, axes, table, {source: load_fit(source) for source in sources})
+        options = {name: value for name, value in given.items() if value is not None}
+        options |= {} if method == "predict" else {"progress": True}
+        if show:
+            agrees = _show(cases, method, show, options, form)
+        elif len(cases.table) == 1 and not (form or table):
+            click.echo(result := _result(_points(cases)[0], method, options))
+            agrees = method != "check" or result.agrees
+        else:
+            results = cases.results(method, options.pop("seed", 0), options)
+            output.write(results if form or method != "check" else _brief(results), form, columns_of(start))
+            agrees = method != "check" or "disagree" not in set(results["verdict"])
+        if not agrees:
+            raise SystemExit(1)
+
+    if method != "predict":
+        command.params += [
+            click.Option(["--seed"], metavar="N", help="The same seed gives the same result.  [default: 0]"),
+            click.Option(["--length"], metavar="N", help="What a replication counts: customers, messages or cycles."),
+            click.Option(["--replications"], metavar="N", help="Independent runs behind each interval."),
+            click.Option(["--max-events"], metavar="N", help="Refuse more work than this.  [default: 2e9]"),
+            click.Option(["--max-memory"], metavar="SIZE", help="Refuse to use more than this.  [default: 4 GB]"),
+        ]
+    return command
+
+
+def _brief(results: pd.DataFrame) -> pd.DataFrame:
+    """For people: each simulated value beside its closed form, and no intervals."""
+    simulated = [name for name in results if name.startswith("sim_")]
+    order = [each for name in results if name not in simulated for each in (name, f"sim_{name}") if each in results]
+    return results[order]
+
+
+def _points(cases: Cases) -> list[Model]:
+    points = {}
+    for positions, model in cases.models():
+        for position in positions:
+            (row,) = cases.table.iloc[[position]].to_dict("records")
+            with located(cases.table.index[position]):
+                given = {name: cell for name, cell in row.items() if name in model.parameters() and not is_blank(cell)}
+                points[position] = model.replace(**given)
+    return [points[position] for position in sorted(points)]
+
+
+def _result(model: Model, method: str, options: dict[str, Any]) -> Any:
+    if method == "predict":
+        return model.predict()
+    return model.simulate(**options) if method == "simulate" else cross_check(model, **options)
+
+
+def _show(cases: Cases, method: str, name: str, options: dict[str, Any], form: str) -> bool:
+    """Write the table of each case, after that case's own columns if there are several. False if any disagrees."""
+    parts, agrees = [], True
+    for position, point in enumerate(points := _points(cases)):
+        result = _result(point, method, options)
+        if name not in result.tables:
+            raise unknown("table", name, result.tables)
+        table = result.tables[name]
+        parts.append(beside(cases.table.iloc[[position] * len(table)], table) if points[1:] else table)
+        agrees = agrees and (method != "check" or result.agrees)
+    output.write(pd.concat(parts), form, columns_of(points[0]))
+    return agrees
+
+
+COMMANDS = [
+    list_models,
+    describe,
+    _command("predict", "Evaluate the closed form."),
+    _command("simulate", "Run the event simulation, with 95% intervals."),
+    _command("check", "Do both, and exit with 1 if they disagree."),
+]

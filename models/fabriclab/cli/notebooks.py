@@ -1,0 +1,58 @@
+"""The commands that run notebooks: lab and sweep."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from fabriclab.cli import output, words
+from fabriclab.core.files import PACKAGE, bundled
+from fabriclab.lab import notebooks
+from fabriclab.lab.runner import sweep_notebook
+
+
+def lab_command(folder: Path, options: Sequence[str]) -> list[str]:
+    """Jupyter keeps its own defaults: a token, and localhost only."""
+    first = next(iter(notebooks.lessons().values()))
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    opening = [f"--ServerApp.root_dir={folder.resolve()}", f"--LabApp.default_url=/lab/tree/{first.name}"]
+    return [sys.executable, "-m", "jupyterlab", *opening, *["--allow-root"] * as_root, *options]
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [JUPYTER OPTIONS]...")
+def lab(arguments: Sequence[str]) -> None:
+    """Open the notebooks in JupyterLab.
+
+    They are first copied to DIR, but never over a file of yours. The default is a checkout's own notebooks, or
+    else ./fabriclab-notebooks. Options such as --no-browser and --port=8890 go to Jupyter.
+    """
+    if arguments and not arguments[0].startswith("-"):
+        folder, arguments = Path(arguments[0]), arguments[1:]
+    else:
+        folder = Path("fabriclab-notebooks") if bundled("notebooks").parent == PACKAGE else bundled("notebooks")
+    notebooks.copy_lessons(folder)
+    command = lab_command(folder, arguments)
+    if os.name == "posix":
+        os.execv(command[0], command)  # so that signals reach Jupyter itself
+    raise SystemExit(subprocess.call(command))
+
+
+@click.command()
+@click.argument("notebook")
+@click.argument("values", nargs=-1, metavar="[NAME=A,B]...")
+@click.option("--out", metavar="DIR", required=True, help="The folder for results.csv and the executed notebooks.")
+@click.option("--jobs", metavar="N", type=click.IntRange(1), help="Points to run at once.  [default: all cores]")
+def sweep(notebook: str, values: Sequence[str], out: str, jobs: int | None) -> None:
+    """Run a notebook over a grid with papermill.
+
+    NOTEBOOK is a path, or a lesson's name without its number. The same command again runs only the points that are
+    missing or that failed. The exit status is 1 if any failed.
+    """
+    kept, ok, failed = sweep_notebook(notebook, words.axes(values), out, jobs)
+    output.note(f"{ok} ok, {failed} failed, {kept} already done: {Path(out, 'results.csv')}")
+    if failed:
+        raise SystemExit(1)

@@ -1,0 +1,66 @@
+"""The words of a command: a model's name, files, and `name=value`."""
+
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from fabriclab.core import catalogue
+from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.model import Model
+
+_ASSIGNMENT = re.compile(r"([^\W\d][\w.-]*)=(.*)", re.DOTALL)
+
+
+def model_class(name: str) -> type[Model]:
+    """A built-in model, or the user's own as `module:Class`, sought in the current folder too."""
+    module, colon, attribute = name.partition(":")
+    if not colon:
+        return catalogue.find(name)
+    sys.path.append(str(Path.cwd()))
+    try:
+        found = getattr(importlib.import_module(module.removesuffix(".py")), attribute, None)
+    except (ImportError, ValueError, TypeError, SyntaxError) as error:
+        raise FabriclabError(f"{name}: cannot import {module!r}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, Model) and found.metrics):
+        raise FabriclabError(f"{name}: {module} has no subclass of fabriclab.Model, with metrics, called {attribute!r}")
+    return found
+
+
+def _exists(word: str) -> bool:
+    return os.path.exists(word)  # noqa: PTH110 (pathlib raises on a word too long for a name)
+
+
+def files_and_values(words: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    files: list[str] = []
+    values: dict[str, str] = {}
+    for word in words:
+        if _exists(word) or not (match := _ASSIGNMENT.fullmatch(word)):
+            files.append(word)
+        elif (name := match[1].replace("-", "_")) in values:
+            raise FabriclabError(f"{name} is given twice; for several values write {name}=a,b")
+        elif not match[2].strip():
+            raise FabriclabError(f"{name}= has no value")
+        else:
+            values[name] = match[2]
+    return files, values
+
+
+def axes(words: Iterable[str]) -> dict[str, list[str]]:
+    """Each `name=a,b,c` as its list of values."""
+    strays, values = files_and_values(words)
+    if strays:
+        raise FabriclabError(f'expected name=value, not {strays[0]!r}; quote a value with a space, as name="40 ns"')
+    return {name: _items(name, text) for name, text in values.items()}
+
+
+def _items(name: str, text: str) -> list[str]:
+    items = [text] if _exists(text) else [item.strip() for item in text.split(",")]
+    with located(name):
+        if not all(items):
+            raise FabriclabError(f"{text!r} has an empty value between its commas")
+        if re.search(r"\d,0\d\d(?!\d)", text) and items[1:]:
+            raise FabriclabError(f"commas separate values, so write {text!r} without a thousands mark")
+    return items

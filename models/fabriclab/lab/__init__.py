@@ -1,0 +1,1 @@
+"""What notebooks see. Matplotlib, widgets and papermill are imported only when first used."""

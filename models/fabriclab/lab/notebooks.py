@@ -1,0 +1,109 @@
+"""Notebooks as files: the lessons that ship, a notebook's parameters, and the form in which one is stored."""
+
+import ast
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fabriclab.core.errors import FabriclabError, located, unknown
+from fabriclab.core.files import PathLike, accessing, bundled
+from fabriclab.readers.text import read_text
+
+
+def lessons() -> dict[str, Path]:
+    """The lessons in order, each under its name without its number."""
+    return {path.stem.partition("_")[2]: path for path in sorted(bundled("notebooks").glob("*.ipynb"))}
+
+
+def find(name: PathLike) -> Path:
+    """A notebook by its path, or a lesson by its name."""
+    if (path := Path(name)).is_file():
+        return path
+    if len(path.parts) > 1:
+        raise FabriclabError(f"{name}: there is no such notebook")
+    lesson = re.sub(r"^\d+_|\.ipynb$", "", str(name).replace("-", "_"))
+    if lesson not in lessons():
+        raise unknown("notebook", str(name), lessons())
+    return lessons()[lesson]
+
+
+def copy_lessons(folder: Path) -> None:
+    """Put into the folder the lessons that it lacks. A file that is there already may hold the user's work."""
+    with accessing(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for lesson in lessons().values():
+            if not (copy := folder / lesson.name).exists() and not copy.is_symlink():
+                shutil.copyfile(lesson, partial := folder / f".{lesson.name}.tmp")
+                partial.replace(copy)
+
+
+def load(path: PathLike) -> Any:
+    import nbformat
+
+    text = read_text(path)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+        digest(notebook)
+    except (ValueError, AttributeError, TypeError, KeyError, nbformat.ValidationError):
+        raise FabriclabError(f"{path}: this is not a Jupyter notebook") from None
+    if (language := notebook.metadata.get("kernelspec", {}).get("language", "python")).lower() != "python":
+        raise FabriclabError(f"{path}: the notebook is in {language}, and only Python can be swept")
+    return notebook
+
+
+def digest(notebook: Any) -> str:
+    """What identifies a version of a notebook. Running it and saving its outputs makes no new version."""
+    cells = [(cell.cell_type, _holds_parameters(cell), cell.source.strip()) for cell in notebook.cells]
+    return hashlib.sha256(json.dumps([cell for cell in cells if cell[-1]]).encode()).hexdigest()
+
+
+def _holds_parameters(cell: Any) -> bool:
+    return cell.cell_type == "code" and "parameters" in cell.metadata.get("tags", [])
+
+
+class Setting(NamedTuple):
+    """A name that the parameters cell assigns."""
+
+    default: Any  # None if it is no literal
+    comment: str
+    reads: frozenset[str]  # the names from which its default is worked out
+
+
+def parameters(notebook: Any) -> dict[str, Setting]:
+    """papermill's own reading drops annotated lines and those with = in a comment, so the cell is parsed here."""
+    cell = next(filter(_holds_parameters, notebook.cells), None)
+    if cell is None:
+        raise FabriclabError("no cell is tagged 'parameters'; add that tag in JupyterLab's property inspector")
+    lines = [re.sub(r"^[%!].*", "", line) for line in cell.source.split("\n")]
+    with located("the parameters cell"):
+        try:
+            statements = ast.parse("\n".join(lines)).body
+        except SyntaxError as error:
+            raise FabriclabError(f"line {error.lineno}: {error.msg}") from None
+    found: dict[str, Setting] = {}
+    for statement in statements:
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+            reads = frozenset(node.id for node in ast.walk(statement.value) if isinstance(node, ast.Name))
+            comment = lines[(statement.end_lineno or 1) - 1].encode()[statement.end_col_offset :].decode()
+            setting = Setting(_literal(statement.value), comment.strip(" #"), reads)
+            found |= {node.id: setting for node in names if isinstance(node.ctx, ast.Store)}
+    return found
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return None
+
+
+def without_widgets(notebook: Any) -> Any:
+    """Stored widgets reopen as "model not found". Their text, and the picture beside them, stay."""
+    notebook.metadata.pop("widgets", None)
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    return notebook

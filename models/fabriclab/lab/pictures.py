@@ -1,0 +1,122 @@
+"""Figures in one theme, whose text form states what they plot, so that nbval checks their content."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fabriclab.core import units
+
+_DPI = 100
+# Matplotlib is not thread safe, and ipykernel may run a slider's callback beside a cell.
+_drawing = threading.RLock()
+
+
+@cache
+def _theme() -> Any:
+    import seaborn as sns
+    from matplotlib.rcsetup import cycler
+
+    colours = cycler(color=sns.color_palette("colorblind"))
+    own = {
+        "axes.prop_cycle": colours,
+        "font.sans-serif": ["DejaVu Sans"],
+        "grid.color": ".9",
+        "axes.titlelocation": "left",
+    }
+    return {**sns.axes_style("whitegrid"), **sns.plotting_context("notebook", font_scale=0.9), **own}
+
+
+@contextmanager
+def themed() -> Iterator[None]:
+    """The theme for what is drawn inside, leaving the user's own settings as they were."""
+    from matplotlib import rc_context
+
+    with _drawing, rc_context(_theme()):
+        yield
+
+
+class Picture:
+    """A Matplotlib `figure` and its `axes`. `picture.figure.savefig("name.pdf")` keeps it."""
+
+    def __init__(self, columns: int = 1, size: tuple[float, float] = (7.5, 4)) -> None:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
+
+        with themed():
+            self.figure = Figure(size, _DPI, layout="constrained")
+            self._canvas = FigureCanvasAgg(self.figure)
+            self.axes: Any = self.figure.subplots(1, columns)
+
+    def png(self, quickly: bool = False) -> bytes:
+        from PIL import Image
+
+        with themed():
+            self._canvas.draw()
+            image = Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")
+        image.save(buffer := io.BytesIO(), "png", compress_level=1 if quickly else 9)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            line for axes in self.figure.axes if axes.get_label() != "<colorbar>" for line in _content(axes)
+        )
+
+
+def _content(axes: Any) -> Iterator[str]:
+    yield f"Figure: {axes.get_title('left') or axes.get_title()} [{axes.get_ylabel()} against {axes.get_xlabel()}]"
+    series = [("line", line.get_ydata(orig=False)) for line in axes.lines]
+    for each in [*axes.collections, *axes.images]:
+        if each.get_array() is not None:
+            series.append(("colours", each.get_array()))
+        elif type(each).__name__ == "PathCollection":
+            series.append(("points", each.get_offsets()[:, 1]))
+    areas = [bar.get_width() * bar.get_height() for bar in axes.patches if hasattr(bar, "get_height")]
+    for kind, values in [*series, ("bar areas", areas)]:
+        finite: Any = np.ma.masked_invalid(np.ma.asarray(values, float)).compressed()
+        if len(finite):
+            yield f"  {kind}: {len(finite)} values, {finite.min():.3g} to {finite.max():.3g}, mean {finite.mean():.3g}"
+
+
+@contextmanager
+def figure(columns: int = 1, size: tuple[float, float] = (7.5, 4)) -> Iterator[Any]:
+    """Axes to draw on in fabriclab's theme, shown as the block ends: `with figure() as axes: sns.barplot(ax=axes)`."""
+    from IPython.display import display
+
+    picture = Picture(columns, size)
+    with themed():
+        yield picture.axes
+    display(picture)
+
+
+def label(axis: Any, name: str, unit: str, logarithmic: bool = False) -> None:
+    """Name an axis, and put a fitting multiple of the unit on each tick."""
+    from matplotlib import ticker
+
+    axis.set_label_text(f"{name.replace('_', ' ')}{f' ({unit})' if unit else ''}")
+    if logarithmic:
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axis.set_minor_locator(ticker.NullLocator())
+
+    def tick(value: float, _: object) -> str:
+        scale, prefixed = units.prefixed(value, unit)
+        return units.show(value, digits=6) if prefixed == unit else f"{value / scale:.4g} {prefixed}"
+
+    axis.set_major_formatter(ticker.FuncFormatter(tick))
+
+
+def is_geometric(values: Any) -> bool:
+    """Whether values are spread more evenly on a logarithmic axis than on a linear one."""
+    spread = np.unique(np.ma.masked_invalid(np.asarray(values, float)).compressed())
+    if len(spread) < 3 or spread[0] <= 0 or spread[-1] < 10 * spread[0]:
+        return False
+    return bool(np.median(spread) < (np.sqrt(spread[0] * spread[-1]) + (spread[0] + spread[-1]) / 2) / 2)

@@ -1,0 +1,51 @@
+"""`record`: the results that a notebook hands to a sweep."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fabriclab.core import display, units
+from fabriclab.core.errors import FabriclabError
+from fabriclab.core.results import Result
+
+_KEY = "fabriclab_record"
+
+
+def record(results: Mapping[str, Any] | None = None, /, **values: Any) -> None:
+    """Show single values, and keep them for `fabriclab sweep`: `record(nic.predict())` or `record(hit_ratio=0.9)`."""
+    from IPython.display import display as publish
+
+    if not isinstance(results, Mapping | None):
+        raise FabriclabError("record takes a result or named values, such as record(hit_ratio=0.9)")
+    plain = {str(name): _plain(name, value) for name, value in {**(results or {}), **values}.items()}
+    if not plain:
+        raise FabriclabError("there is nothing to record; name a value, such as record(hit_ratio=0.9)")
+    unit = {metric.name: metric.unit for metric in results.model.metrics} if isinstance(results, Result) else {}
+    rows = [
+        [name, units.show(value, unit.get(name, "")) if isinstance(value, float) else str(value)]
+        for name, value in plain.items()
+    ]
+    # nbval compares the rounded text and ignores the metadata. JSON in a string keeps inf and nan as numbers.
+    publish(_Text(display.aligned([["recorded", "value"], *rows])), metadata={_KEY: json.dumps(plain)})
+
+
+class _Text(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, str | int | float | None):
+        raise FabriclabError(f"{name}: only a single number or text can be recorded, not a {type(value).__name__}")
+    return value
+
+
+def recorded(notebook: Any) -> dict[str, Any]:
+    """All that an executed notebook recorded. Of two values under one name, the later stands."""
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    texts = (output.get("metadata", {}).get(_KEY, "{}") for output in outputs)
+    return {name: value for text in texts for name, value in json.loads(text).items()}
