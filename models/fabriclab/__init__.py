@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fabriclab.core.errors import FabriclabError, FabriclabWarning
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import choice, nested, number, numbers, table
+from fabriclab.core.parameters import Number, choice, nested, number, numbers, table
 from fabriclab.core.results import Result
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
@@ -36,6 +36,7 @@ __all__ = [
     "Formula",
     "Metric",
     "Model",
+    "Number",
     "Plan",
     "Queue",
     "Result",

@@ -63,8 +63,8 @@ class Explorer:
         self.picture = Picture()
         with themed():
             # A fixed layout spares each redraw a pass, and keeps the axes from jumping.
-            self.picture.figure.set_layout_engine("none")
-            self.picture.figure.subplots_adjust(0.15, 0.14, 0.97, 0.86)
+            self.picture.figure.set_layout_engine(None)
+            self.picture.figure.subplots_adjust(0.11, 0.14, 0.97, 0.86)
             axes = self.picture.axes
             (self._before,) = axes.plot(
                 values, np.zeros(len(values)), color=".65", linestyle="--", label="at the start"

@@ -97,19 +97,20 @@ def figure(columns: int = 1, size: tuple[float, float] = (7.5, 4)) -> Iterator[A
 
 
 def label(axis: Any, name: str, unit: str, logarithmic: bool = False) -> None:
-    """Name an axis, and put a fitting multiple of the unit on each tick."""
+    """Name an axis whose limits are set. A fitting multiple of the unit goes in its name, or else on each tick."""
     from matplotlib import ticker
 
-    axis.set_label_text(f"{name.replace('_', ' ')}{f' ({unit})' if unit else ''}")
+    scale, multiple = (1, unit) if logarithmic else units.prefixed(max(axis.get_view_interval()), unit)
+    axis.set_label_text(name.replace("_", " ") + (f" ({multiple})" if unit else ""))
     if logarithmic:
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})
         low, high = axis.get_view_interval()
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
         axis.set_minor_locator(ticker.NullLocator())
 
     def tick(value: float, _: object) -> str:
-        scale, prefixed = units.prefixed(value, unit)
-        return units.show(value, digits=6) if prefixed == unit else f"{value / scale:.4g} {prefixed}"
+        own = logarithmic and units.prefixed(value, unit)[1] != unit
+        return units.show(value, unit) if own else units.show(value / scale, digits=6)
 
     axis.set_major_formatter(ticker.FuncFormatter(tick))
 

@@ -71,12 +71,13 @@ def plot(
             key.append(Line2D([], [], color=ink, marker="o", linestyle="", label="simulation, 95% interval"))
         if measured is not None:
             marks = _measurements(model, measured, x, y)
-            shades = [colours.get(name, "black") for name in named(marks)] if hue in marks else ["black"]
+            marks = marks[named(marks).isin(names)] if hue in marks else marks
+            shades = named(marks).map(colours).tolist() if hue in marks else ["black"]
             picture.axes.scatter(marks[x], marks[y], c=shades, marker="x", s=55, zorder=4)
             key.append(Line2D([], [], color="black", marker="x", linestyle="", label=measured_as))
         label(picture.axes.xaxis, x, kind.unit, is_geometric(curves[x]))
+        picture.axes.set(title=title, ylim=None if log_y else (0, 1.03 * picture.axes.get_ylim()[1]))
         label(picture.axes.yaxis, y, measure.unit, log_y)
-        picture.axes.set(title=title, ylim=(None if log_y else 0, None))
         if key:
             picture.axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return picture

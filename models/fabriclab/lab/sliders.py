@@ -54,4 +54,4 @@ class Panel(ipywidgets.Box):  # type: ignore[misc]
         super().__init__(controls, layout={"flex_flow": "row wrap", "max_width": "58em"})
 
     def __repr__(self) -> str:
-        return f"Run this cell in JupyterLab for its controls: {', '.join(each.description for each in self.children)}"
+        return f"({len(self.children)} sliders and menus appear here when this cell is run in JupyterLab)"

@@ -63,7 +63,7 @@ class ConnectionCache(Model):
         free=["capacity"],
         needs=["connections"],
         guess=lambda rows: {"capacity": guess_capacity(rows)},
-        candidates={"ways": [math.inf, 4, 1]},
+        candidates={"ways": [math.inf, 4, 2, 1]},
     )
 
     def formulas(self) -> Iterable[Formula]:

@@ -1,0 +1,114 @@
+import dataclasses
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import fabriclab as fl
+from fabriclab.core import catalogue, simulation
+from toys import Link, Route
+
+every_model = pytest.mark.parametrize("model", catalogue.built_in().values())
+
+
+def test_import_loads_nothing_heavy():
+    code = "import sys, fabriclab; print({'numba', 'matplotlib', 'papermill', 'ipywidgets'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"capacity": -1}, "capacity: -1 is not valid; expected a whole number from 1"),
+        ({"capacity": 1.5}, "whole number"),
+        ({"capacity": True}, "not valid"),
+        ({"miss_penalty": float("nan")}, "miss_penalty: nan"),
+        ({"miss_penalty": np.array([1, np.nan])}, "miss_penalty: nan"),
+        ({"miss_penalty": "4 KiB"}, "expected a time"),
+        ({"conections": 4}, "did you mean 'connections'"),
+        ({"policy": "lur"}, "did you mean 'lru'"),
+        ({"capacity": [1, 2], "slots": [1, 2, 3]}, "do not broadcast"),
+    ],
+)
+def test_bad_values_are_named(values, message):
+    with pytest.raises(ValueError, match=message):
+        fl.Rnic(**values)
+
+
+def test_a_model_is_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        fl.Rnic().capacity = 3
+
+
+@every_model
+def test_arrays_give_what_single_points_do(model):
+    for name, kind in model.parameters().items():
+        value = model().settings()[name]
+        if isinstance(kind, fl.Number) and value and np.isfinite(value):
+            values = [value, min(2 * value, kind.at_most)]
+            together = model(**{name: values}).predict()
+            for at, each in enumerate(values):
+                assert {key: array[at] for key, array in together.items()} == pytest.approx(
+                    dict(model(**{name: each}).predict())
+                )
+
+
+@every_model
+def test_the_defaults_agree_with_their_simulation(model):
+    assert fl.cross_check(model())
+
+
+@every_model
+def test_a_simulator_never_asks_for_the_formulas(model, monkeypatch):
+    monkeypatch.setattr(model, "formulas", None)
+    assert np.isfinite(model().simulate(length=2000, replications=2)[model.metrics[0].name])
+
+
+@every_model
+def test_a_notebook_shows_the_formulas_that_were_evaluated(model):
+    page = model()._repr_markdown_()
+    assert all(formula.latex() in page for formula in model().predict().formulas)
+    assert all(name in page for name in model.parameters())
+
+
+def test_the_displayed_expression_is_the_evaluated_one():
+    result = fl.Rnic(connections=3000).predict()
+    known = dict(result.model.givens())
+    for formula in result.formulas:
+        known[formula.symbol] = formula.expression.subs(known)
+    assert float(known[sp.Symbol("X")]) == pytest.approx(result.message_rate)
+
+
+def test_a_seed_decides_the_result_on_any_number_of_cores(monkeypatch):
+    results = []
+    for count in (1, 3):
+        monkeypatch.setattr(simulation, "cores", lambda count=count: count)
+        results.append(dict(fl.Queue().simulate(5, length=5000)))
+    assert results[0] == results[1] != dict(fl.Queue().simulate(6, length=5000))
+
+
+def test_too_large_a_simulation_is_refused_with_its_size():
+    with pytest.raises(fl.FabriclabError, match=r"about 1e\+13 events.*max_events"):
+        fl.Queue().simulate(length=10**12)
+    with pytest.raises(fl.FabriclabError, match="GB of memory"):
+        fl.Rnic(connections=1e9).simulate()
+
+
+def test_nested_list_and_table_parameters(write):
+    route = Route(shape="2 3", stops=write("delay\n1\n2\n"), **{"link.latency": "1 s", "link.size": 0})
+    assert route.predict().time == 5 + 3
+    assert Route().link.latency == 1e-6
+
+
+def test_results_pickle():
+    for result in (Link().predict(), Link().simulate(length=10)):
+        assert dict(pickle.loads(pickle.dumps(result))) == dict(result)
+
+
+def test_a_file_name_stays_text_in_a_notebook(write):
+    page = fl.ConnectionCache(trace=write("1\n2\n", "a&b $x$.txt"))._repr_markdown_()
+    assert "a&b" not in page
+    assert "$x$" not in page

@@ -1,0 +1,47 @@
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+
+import fabriclab as fl
+from fabriclab.core import catalogue
+from toys import Link, Route
+
+
+@pytest.mark.parametrize("model", [*catalogue.built_in().values(), Route])
+def test_every_control_reaches_both_its_ends(model):
+    explorer = fl.explore(model())
+    for name, control in explorer.controls.items():
+        start = control.index
+        for end in (0, len(control.options) - 1):
+            control.index = end
+            shown = explorer.picture.axes.get_title("left")
+            assert name == "metric" or explorer.model.settings()[name] == control.value or name in shown
+        control.index = start
+
+
+def test_a_slider_moves_the_curve():
+    explorer = fl.explore(Link(size=0), x="bandwidth")
+    before = explorer.picture.png()
+    explorer.controls["latency"].label = "2 us"
+    assert set(explorer.picture.axes.lines[1].get_ydata()) == {2e-6}
+    assert explorer.picture.png() != before
+    assert "2e-06 to 2e-06" in repr(explorer)
+
+
+def test_plot_draws_all_three_kinds_of_evidence():
+    before = dict(mpl.rcParams)
+    measured = pd.DataFrame({"size": [10], "latency": [1], "ref_time": [11.5]})
+    picture = fl.plot(Link(bandwidth=1), size=np.arange(11), latency=[1, 2], simulate=2, measured=measured)
+    assert repr(picture).splitlines()[1:] == [
+        "  line: 11 values, 1 to 11, mean 6",
+        "  line: 11 values, 2 to 12, mean 7",
+        "  points: 4 values, 1 to 12, mean 6.5",
+        "  points: 1 values, 11.5 to 11.5, mean 11.5",
+    ]
+    assert dict(mpl.rcParams) == before
+
+
+def test_record_refuses_an_array():
+    with pytest.raises(fl.FabriclabError, match="time: only a single number"):
+        fl.record(Link(size=[1, 2]).predict())

@@ -1,0 +1,61 @@
+import pandas as pd
+import pytest
+
+import fabriclab as fl
+from fabriclab.core.files import csv_text
+
+CLEAN = "connections,message_rate\n64,41250000\n2048,9500000\n"
+SAVED_OTHERWISE = {
+    "semicolons and decimal commas": "connections;message rate (Mop/s)\n64;41,25\n2048;9,5\n",
+    "byte-order mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows lines": CLEAN.replace("\n", "\r\n"),
+    "title row": "Run of 3 May, node 7\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,\n\n"),
+    "letter case": CLEAN.upper(),
+    "units in cells": "connections,message_rate\n64,41.25 Mop/s\n2048,9500 k/s\n",
+    "a row of units": "connections,message_rate\n,Mop/s\n64,41.25\n2048,9.5\n",
+    "thousands": 'connections,message_rate\n64,"41,250,000"\n"2,048","9,500,000"\n',
+    "tabs": CLEAN.replace(",", "\t"),
+    "two files joined": CLEAN.replace("2048", "connections,message_rate\n2048"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_OTHERWISE)
+def test_reads_as_the_clean_file_does(write, form):
+    table = fl.read(write(SAVED_OTHERWISE[form])).drop(columns="file")
+    assert table.to_dict("list") == {"connections": [64, 2048], "message_rate": [41.25e6, 9.5e6]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (bytes(range(256)), "binary file"),
+        ("connections,message_rate\n", "no rows"),
+        ("64,1\n128,2\n", "column names"),
+        ("size,time\n8,1\n-8,1\n", "line 3: size: -8 is not valid"),
+        ("size,time\n8,nan\n", "line 2: time: 'nan'"),
+        ("size,time (GB)\n8,1\n", "wrong unit"),
+        ("size,time\n8,1,5\n", "line 2: 3 cells under 2"),
+        ("size;time\n8;1.234\n", "may mean 1.234 or 1234"),
+        ("size,Size\n8,1\n", "two columns"),
+    ],
+)
+def test_a_bad_file_gets_one_message(write, content, message):
+    with pytest.raises(fl.FabriclabError, match=rf"data\.csv: .*{message}"):
+        fl.read(write(content))
+
+
+def test_folders_globs_and_supplied_values(write, tmp_path):
+    write(CLEAN, "a.csv"), write(CLEAN, "b.csv")
+    assert len(fl.read(tmp_path)) == len(fl.read(tmp_path / "*.csv")) == 4
+    assert set(fl.read(tmp_path, size="4 KiB")["size"]) == {4096}
+    with pytest.raises(fl.FabriclabError, match="cannot read"):
+        fl.read(tmp_path / "*.txt")
+
+
+def test_text_is_written_inert_and_reads_back(write):
+    text = csv_text(pd.DataFrame({"label": ["=1+1", "@x"], "offset": [-1, 2]}))
+    assert text == "label,offset\n'=1+1,-1\n'@x,2\n"
+    assert list(fl.read(write(text)).label) == ["=1+1", "@x"]
