@@ -14,7 +14,8 @@ from timing import medians, seconds
 RECORD = np.dtype([("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
 PEER = """
 import sys, time, libcachesim as peer
-reader, cache = peer.TraceReader(sys.argv[1], peer.TraceType.ORACLE_GENERAL_TRACE), peer.LRU(int(sys.argv[2]), hashpower=16)
+reader = peer.TraceReader(sys.argv[1], peer.TraceType.ORACLE_GENERAL_TRACE)
+cache = peer.LRU(int(sys.argv[2]), hashpower=16)
 start = time.perf_counter()
 misses = cache.process_trace(reader)[0]
 print(time.perf_counter() - start, misses)

@@ -49,12 +49,8 @@ def test_a_failing_point_costs_no_other(cli, notebook, tmp_path):
     table = pd.read_csv(tmp_path / "{out}" / "results.csv")
     assert list(table.status) == ["ok", "failed", "failed", "ok"]
     assert list(table.x) == [1, -1, -2, 2]
-    assert list(table.iloc[3][["third", "endless", "label", "recorded_x"]]) == [
-        pytest.approx(2 / 3, 1e-14),
-        float("inf"),
-        "'=x",
-        2,
-    ]
+    assert table.third[3] == pytest.approx(2 / 3, 1e-14)
+    assert list(table.iloc[3][["endless", "label", "recorded_x"]]) == [float("inf"), "'=x", 2]
     assert "x must be positive" in (tmp_path / "{out}" / table.notebook[1]).read_text("utf-8")
 
 

@@ -17,7 +17,7 @@ SAVED_OTHERWISE = {
     "a row of units": "connections,message_rate\n,Mop/s\n64,41.25\n2048,9.5\n",
     "thousands": 'connections,message_rate\n64,"41,250,000"\n"2,048","9,500,000"\n',
     "tabs": CLEAN.replace(",", "\t"),
-    "two files joined": CLEAN.replace("2048", "connections,message_rate\n2048"),
+    "two files joined": CLEAN.replace("2048", "Connections,message_rate\n2048"),
 }
 
 

@@ -71,7 +71,15 @@ def test_one_pass_gives_every_capacity(trace):
 
 @pytest.mark.parametrize(
     "text",
-    ["7\n9\n7\n", "7 9 7", "\ufeffQP\r\n7\r\n\r\n9\r\n7", "0x7\n0x9\n0x7\n", "time;Connection\n0,5;7\n1,5;9\n2;7\n"],
+    [
+        "7\n9\n7\n",
+        "7 9 7",
+        "7.0e+00\n9.0e+00\n7.0e+00\n",
+        "id\n\uff17\n9\n7",
+        "\ufeffQP\r\n7\r\n\r\n9\r\n7",
+        "0x7\n0x9\n0x7\n",
+        "time;Connection\n0,5;7\n1,5;9\n2;7\n",
+    ],
 )
 def test_a_trace_file_in_any_form(write, text):
     assert list(fl.ConnectionCache(trace=write(text)).trace.connection) == [7, 9, 7]

@@ -1,5 +1,7 @@
 """Words in, tables out."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -13,6 +15,8 @@ class _Commands(click.Group):
     """Bad input ends in one message and the exit status 2."""
 
     def invoke(self, context: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
         with warnings.catch_warnings():
             warnings.simplefilter("default", FabriclabWarning)
             warnings.showwarning = lambda message, *_: click.echo(f"warning: {message}", err=True)

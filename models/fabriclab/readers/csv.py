@@ -139,7 +139,8 @@ def _is_units_row(row: Row) -> bool:
 def _frame(
     header: Row, headings: list[Heading], rows: list[Row], known: Mapping[str, Parameter], delimiter: str
 ) -> pd.DataFrame:
-    rows = [row for row in rows if row.cells != header.cells]  # files joined end to end repeat it
+    names = list(map(str.lower, header.cells))  # files joined end to end repeat them
+    rows = [row for row in rows if list(map(str.lower, row.cells)) != names]
     for row in rows:
         if len(row.cells) > len(headings):
             hint = "; a decimal comma needs quotes or semicolons" if delimiter == "," else ""

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them: decimal points or commas, and thousands set apart or not."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from fabriclab.core import units
@@ -15,7 +16,7 @@ _WITH_MARK = {
 
 def readings(cell: str) -> dict[str, str]:
     """For each decimal mark under which the cell is a number, that number in plain notation, with its unit if any."""
-    match = _NUMERAL.fullmatch(cell.replace("−", "-"))
+    match = _NUMERAL.fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
     if match is None:
         return {}
     return {

@@ -3,6 +3,7 @@
 import os
 import re
 import weakref
+from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ from fabriclab.readers.csv import read_csv
 from fabriclab.readers.text import read_text
 
 ID_COLUMNS = ("connection", "connection_id", "qp", "qpn", "id")
-_ID = re.compile(r"0[xX][0-9a-fA-F]{1,15}|\d{1,18}(\.0+)?")
+_ID = re.compile(r"0[xX][0-9a-fA-F]{1,15}|\d{1,18}(\.\d*)?([eE]\+?\d{1,2})?")
 
 
 class _Id(Choice):
@@ -27,9 +28,12 @@ class _Id(Choice):
 
 
 def _parse_id(text: str) -> int:
-    if not _ID.fullmatch(text):
-        raise FabriclabError(f"{text!r} is not a connection id; expected a whole number from 0 up, decimal or 0x hex")
-    return int(text, 16) if "x" in text.lower() else int(text.partition(".")[0])
+    if _ID.fullmatch(text):
+        # A Decimal keeps every digit of 1.000000000000000000e+00, which is how NumPy saves an id.
+        value = Decimal(int(text, 16) if "x" in text.lower() else text)
+        if value < 2**63 and value == int(value):
+            return int(value)
+    raise FabriclabError(f"{text!r} is not a connection id; expected a whole number from 0 up, decimal or 0x hex")
 
 
 def load_trace(source: Any) -> pd.DataFrame:
