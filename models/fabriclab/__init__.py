@@ -14,6 +14,7 @@ from fabriclab.lab.explore import explore
 from fabriclab.lab.pictures import figure
 from fabriclab.lab.plot import plot
 from fabriclab.lab.record import record
+from fabriclab.mesh.steady import Mesh
 from fabriclab.queueing.queue import Queue
 from fabriclab.readers.measurements import dataset, read
 from fabriclab.rnic.cache import ConnectionCache
@@ -34,6 +35,7 @@ __all__ = [
     "Fits",
     "Fitting",
     "Formula",
+    "Mesh",
     "Metric",
     "Model",
     "Number",

@@ -74,12 +74,19 @@ class Solved(Formula):
 
     solver: Callable[..., Numeric]
     inputs: Sequence[sp.Expr]
+    steps: Sequence[Formula] = ()  # what the solver works through, to be shown with it
 
     def evaluate(self, sheet: "Sheet") -> Numeric:
         return self.solver(*map(sheet.evaluate, self.inputs))
 
     def equations(self) -> Sequence[sp.Eq]:
         return self.expression
+
+    def _repr_markdown_(self) -> str:
+        steps = "\n\n".join(step._repr_markdown_() for step in self.steps)
+        return super()._repr_markdown_() + f"\n\n<details><summary>Its steps</summary>\n\n{steps}\n\n</details>" * bool(
+            steps
+        )
 
 
 class Sheet:

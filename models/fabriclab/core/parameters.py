@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -134,22 +135,36 @@ class Number(Parameter):
 
 @dataclass(frozen=True, eq=False)
 class Choice(Parameter):
-    """One of a few words, or of True and False."""
+    """One of a few words, or of True and False. With `load`, a table of the user's own may stand in for the word."""
 
     options: Sequence[str | bool] = (False, True)
+    load: Callable[[Any], pd.DataFrame] | None = None
 
     @property
     def valid(self) -> str:
-        return ", ".join(str(option).lower() for option in self.options)
+        return ", ".join(str(option).lower() for option in self.options) + ", or the path of a file" * bool(self.load)
 
-    def parse(self, value: Any) -> str | bool:
+    def parse(self, value: Any) -> Any:
+        words = {str(option).lower(): option for option in self.options}
+        for word, option in words.items():
+            if np.isscalar(value) and re.sub(r"[\s_-]", "", str(value).lower()) == word.replace("_", ""):
+                return option
+        names_a_file = isinstance(value, str) and (re.search(r"[./\\]", value) or os.path.exists(value))  # noqa: PTH110
+        if self.load and (names_a_file or not isinstance(value, str)):
+            return Table(None, self.meaning, self.load).parse(value)
         if is_many(value):
             raise FabriclabError("only numbers can be arrays; use `sweep` to compare choices")
-        words = {str(option).lower(): option for option in self.options}
-        word = "_".join(str(value).lower().replace("-", " ").split())
-        if word not in words:
-            raise unknown("choice", value, words)
-        return words[word]
+        raise unknown("choice", value, [*words, *["the path of a file"] * bool(self.load)])
+
+    def cell(self, value: Any) -> Any:
+        return _table_name(value) if isinstance(value, pd.DataFrame) else value
+
+    def dump(self, value: Any) -> Any:
+        return value.to_dict("list") if isinstance(value, pd.DataFrame) else value
+
+
+def _table_name(table: pd.DataFrame) -> str:
+    return table.attrs.get("path", f"{len(table)} rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +209,7 @@ class Table(Parameter):
         return frame
 
     def cell(self, value: Any) -> str | None:
-        return None if value is None else value.attrs.get("path", f"{len(value)} rows")
+        return None if value is None else _table_name(value)
 
     def dump(self, value: Any) -> Any:
         return None if value is None else value.to_dict("list")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numba.extending
 import platformdirs
 
 from fabriclab.core.files import PACKAGE
@@ -20,7 +21,9 @@ _setting_cache_folder = threading.Lock()
 
 def sources_digest(package: Path) -> str:
     """Numba misses a change to a helper in another module, so the cache is keyed by all kernel sources at once."""
-    sources = sorted([*package.glob("*/*kernels.py"), *package.glob("engine/jit.py")])
+    sources = sorted(
+        [*package.glob("*/*kernels.py"), *package.glob("*/*formulas.py"), *package.glob("*/grid.py"), Path(__file__)]
+    )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
@@ -51,6 +54,27 @@ def _compile(function: _Function, **options: Any) -> _Function:
 def kernel(function: _Function) -> _Function:
     """Compile on the first call, and release the GIL."""
     return _compile(function)
+
+
+def lean(function: _Function) -> _Function:
+    """A kernel, or a part of one, that allocates nothing. It counts no references, so tuples of arrays pass freely."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def generated(function: Any) -> Any:
+    """A part of a kernel that SymPy wrote. It has no file to be cached by, and is kept inside the kernel that calls it."""
+    return numba.njit(function, error_model="numpy", forceinline=True, fastmath={"arcp", "contract", "reassoc", "afn"})
+
+
+def _count_trailing_zeros(typing_context: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], context.get_constant(numba.boolean, True))
+
+    return mask(mask), emit
+
+
+# The position of an integer's lowest set bit, in one instruction. The integer must not be 0.
+lowest_bit: Callable[[int], int] = numba.extending.intrinsic(_count_trailing_zeros)
 
 
 def helper(function: _Function) -> _Function:

@@ -54,7 +54,8 @@ class Explorer:
         from fabriclab.lab.sliders import control
 
         self.model, self._start, self._x, self._values = model, model, x, values
-        self._sliders = {name: control(name, model.parameter(name), model.settings()[name]) for name in names}
+        controls = {name: control(name, model.parameter(name), model.settings()[name]) for name in names}
+        self._sliders = {name: each for name, each in controls.items() if each is not None}
         self._metric = control("metric", Choice(y, "What is plotted", [each.name for each in model.metrics]), y)
         self.controls = {"metric": self._metric, **self._sliders}
         self._handles: list[Any] = []

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets
 import numpy as np
+import pandas as pd
 
 from fabriclab.core.parameters import Choice, Number, Parameter
 
@@ -39,6 +40,8 @@ def control(name: str, kind: Parameter, value: Any) -> Any:
     """A slider that shows units, a menu, or None for a list or a table."""
     looks = {"description": name, "tooltip": kind.meaning, "style": {"description_width": "9.5em"}}
     if isinstance(kind, Choice):
+        if isinstance(value, pd.DataFrame):
+            return None
         return ipywidgets.Dropdown(options=list(kind.options), value=value, layout={"width": "24em"}, **looks)
     if isinstance(kind, Number):
         values = [*[None] * (kind.default is None), *stops(kind, value)]

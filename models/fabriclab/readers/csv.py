@@ -42,8 +42,7 @@ def read_csv(
     """
     text = read_text(path) if text is None else text
     with located(path):
-        delimiter = _delimiter(text)
-        rows = _rows(text, delimiter)
+        rows, delimiter = split_rows(text)
         header, rows = (Row(0, names), rows) if names else _split_off_header(rows, known)
         headings = [_heading(cell, known) for cell in header.cells]
         if rows and _is_units_row(rows[0]):
@@ -56,8 +55,9 @@ def read_csv(
         return _frame(header, headings, rows, known, delimiter)
 
 
-def _rows(text: str, delimiter: str) -> list[Row]:
-    """The rows that hold something, without the empty cells at their ends."""
+def split_rows(text: str) -> tuple[list[Row], str]:
+    """The rows that hold something, without the empty cells at their ends, and the delimiter."""
+    delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 1
     try:
@@ -72,7 +72,7 @@ def _rows(text: str, delimiter: str) -> list[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise FabriclabError(f"line {line}: not CSV: {error}") from None
-    return rows
+    return rows, delimiter
 
 
 def _clean(cell: str) -> str:

@@ -1,0 +1,1 @@
+"""Two-dimensional wormhole meshes with credits, from a few cores to a wafer."""

@@ -1,0 +1,152 @@
+"""Cores that create and inject packets, and the loop that steps cores and routers together."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fabriclab.engine.jit import lean
+from fabriclab.mesh import router_kernels as routers
+from fabriclab.mesh.grid import CHANNELS, INJECT
+from fabriclab.mesh.router_kernels import Array, Fabric, Record, first_from, i8, record, u4
+
+# Packets are created by `clock`, which runs at `pace` times the routers' cycles. A `stride` of 0 is steady traffic.
+RULES = record(
+    random=np.uint64,
+    clock=float,
+    pace=float,
+    stop_chance=float,
+    burst_rate=float,
+    hot_share=float,
+    **dict.fromkeys(["hot_node", "halo", "packet_flits", "stride", "unsent", "count_before", "counted"], i8),
+)
+# A core's queue is never stored: it knows when its next packet is due, and draws the one after as it sends that.
+CORE = record(
+    due=float, rate=float, packets=i8, column_packets=i8, row_flits=i8, started=i8, flits_left=np.int32, lane=np.int32
+)
+
+
+class Cores(NamedTuple):
+    rules: Array
+    cores: Array
+    flits: Array  # each core's next flit
+    received: Array
+    # Listed destinations: where each source's start, the nodes, and their cumulative shares. Empty if there is a rule.
+    starts: Array
+    targets: Array
+    shares: Array
+
+
+@lean
+def _random(rules: Record) -> float:
+    """SplitMix64 (Steele, Lea and Flood, 2014), as a float from 0 to just under 1."""
+    rules.random += np.uint64(0x9E3779B97F4A7C15)
+    bits = (rules.random ^ rules.random >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return i8((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+
+
+@lean
+def _trials(rules: Record, chance: float) -> float:
+    """Cycles until the first that succeeds. A chance above 1 gives less than a cycle, and so a growing backlog."""
+    return 1 / chance if chance >= 1 else 1 + np.floor(math.log(1 - _random(rules)) / math.log1p(-chance))
+
+
+@lean
+def _gap(rules: Record, rate: float) -> float:
+    """Cycles from one packet to the next. An on/off source was on as it created the last."""
+    if not rules.stop_chance or rate >= rules.burst_rate:
+        return _trials(rules, rate)
+    start_chance, gap = rules.stop_chance * rate / (rules.burst_rate - rate), 0.0
+    while True:
+        gap += _trials(rules, start_chance) if _random(rules) < rules.stop_chance else 1
+        if _random(rules) < rules.burst_rate:
+            return gap
+
+
+@lean
+def start_steady(cores: Cores) -> None:
+    rules = cores.rules[0]
+    for core in cores.cores:
+        core.due = _trials(rules, core.rate) - 1 if core.rate else math.inf
+
+
+@lean
+def _destination(fabric: Fabric, cores: Cores, node: int) -> int:
+    state, rules, here = fabric.state[0], cores.rules[0], fabric.routers[u4(node)]
+    if len(cores.starts):
+        low, high = cores.starts[node], cores.starts[node + 1] - 1
+        share = _random(rules) if low < high else 0.0
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if cores.shares[middle] <= share else (low, middle)
+        return cores.targets[low]
+    if rules.halo:
+        left, bottom = max(here.x - rules.halo, 0), max(here.y - rules.halo, 0)
+        across = min(here.x + rules.halo + 1, state.width) - left
+        others = across * (min(here.y + rules.halo + 1, state.height) - bottom) - 1
+        # A burst takes the neighbours in turn, as an exchange does.
+        place = cores.cores[node].started % others if rules.stride else int(_random(rules) * others)
+        place += place >= (here.y - bottom) * across + here.x - left
+        return left + place % across + (bottom + place // across) * state.width
+    if rules.hot_share and _random(rules) < rules.hot_share:
+        return rules.hot_node
+    return int(_random(rules) * len(cores.cores))
+
+
+@lean
+def _start_packet(fabric: Fabric, cores: Cores, node: int) -> None:
+    state, rules, core, flit = fabric.state[0], cores.rules[0], cores.cores[u4(node)], cores.flits[u4(node)]
+    target = fabric.routers[node if state.radius else _destination(fabric, cores, node)]
+    flit.x, flit.y, flit.sent = target.x, target.y, state.now
+    core.flits_left = rules.packet_flits
+    core.started += 1
+    if rules.stride:
+        flit.along_y = core.started > core.packets
+        core.due = state.now + rules.stride if core.started < core.packets + core.column_packets else math.inf
+    else:
+        flit.created = min(core.due, state.now)
+        rules.counted += core.due < rules.count_before
+        core.due += _gap(rules, core.rate)
+
+
+@lean
+def _inject(fabric: Fabric, cores: Cores, node: int) -> None:
+    core, index = cores.cores[u4(node)], node * CHANNELS + INJECT
+    channel, multicast, is_head = fabric.channels[u4(index)], fabric.state[0].radius > 0, core.flits_left == 0
+    if is_head and multicast and core.started == core.packets and cores.received[u4(node)] < core.row_flits:
+        return  # the column stage carries the row's data, so it waits for them
+    if not (channel.credited if is_head else channel.credited >> core.lane & 1):
+        channel.stalls += fabric.state[0].counting
+        return
+    if is_head:
+        core.lane = first_from(channel.credited, channel.first_free)
+        channel.first_free = core.lane + 1
+        _start_packet(fabric, cores, node)
+    core.flits_left -= 1
+    cores.rules[0].unsent -= 1
+    cores.flits[u4(node)].tail = core.flits_left == 0
+    routers.send(fabric, index, core.lane, cores.flits[u4(node)])
+
+
+@lean
+def advance(fabric: Fabric, cores: Cores, until: int) -> bool:
+    """Step to that cycle, or until the log is nearly full. Returns whether a burst has ended."""
+    state, rules, nodes = fabric.state[0], cores.rules[0], len(cores.cores)
+    while state.now < until and state.logged + nodes <= len(fabric.log):
+        routers.return_credits(fabric)
+        for node in range(nodes):
+            if cores.cores[node].flits_left or cores.cores[node].due <= rules.clock:
+                _inject(fabric, cores, node)
+        routers.land_flits(fabric)
+        for node in range(nodes):
+            if fabric.routers[node].occupied:
+                if state.radius:
+                    routers.switch_multicast(fabric, node, cores.received)
+                else:
+                    routers.switch(fabric, node)
+        state.now += 1
+        rules.clock += rules.pace
+        if rules.stride and not rules.unsent and not state.in_flight:
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""The closed form of steady traffic at one point: mean waits, the saturation load, the tail, and each channel."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import gammaincc
+
+from fabriclab.mesh import flows
+from fabriclab.mesh.grid import EAST, INJECT, NORTH, SOUTH, WEST, Network, Sources, channel_table
+from fabriclab.mesh.traffic import Traffic
+
+_STEADY = 1e-12  # the burst length that stands for Bernoulli sources
+
+
+def _pass(network: Network, traffic: Traffic, sources: Sources) -> tuple[tuple[float, float, float], NDArray[Any]]:
+    from fabriclab.mesh.recurrence_kernels import CHANNEL, solve
+
+    channels = np.zeros((loads := flows.loads(traffic)).shape, CHANNEL)
+    channels["flow"] = loads
+    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
+    mesh = tuple(map(float, (*sizes, sources.burst_cycles or _STEADY, sources.burst_rate, traffic.is_permutation)))
+    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels), channels
+
+
+@lru_cache(4096)
+def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> tuple[float, float]:
+    """A packet's waits inside the network and in its core, both infinite past saturation."""
+    (worst, in_network, in_core), _ = _pass(network, traffic, sources)
+    return (in_network, in_core) if worst < 1 else (math.inf, math.inf)
+
+
+@lru_cache(4096)
+def saturation_load(network: Network, traffic: Traffic) -> float:
+    from scipy.optimize import brentq
+
+    def excess(load: float) -> float:
+        return 1 - 1 / _pass(network, traffic, Sources(load))[0][0]
+
+    bound = 1 / flows.loads(traffic).max()
+    return float(brentq(excess, bound * 1e-9, bound * 1.001, rtol=1e-6)) if excess(bound) > 1e-9 else float(bound)
+
+
+def channels(network: Network, traffic: Traffic, sources: Sources) -> pd.DataFrame:
+    solved = _pass(network, traffic, sources)[1]
+    columns = {"load": sources.load * solved["flow"], "stall_share": solved["stall"], "utilisation": solved["rho"]}
+    return channel_table(traffic.width, traffic.height, **columns)
+
+
+def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) -> float:
+    """The 99th percentile of the latency. `unloaded` is a packet's time at zero load and zero hops.
+
+    Packets that go equally far have a gamma-distributed wait, with the mean and variance that their paths add up to.
+    """
+    (worst, *_), solved = _pass(network, traffic, sources)
+    if worst >= 1:
+        return math.inf
+    mean = solved["wait"] + solved["core_wait"]
+    # Most packets do not wait at a channel, and those that do wait for about this long.
+    if_any = np.maximum(mean, network.packet_flits / (2 * (1 - solved["rho"])))
+    variance = mean * (2 * if_any - mean) + solved["span"] ** 2
+    hops, weights, (means, variances) = _along_paths(traffic, [mean, variance])
+
+    share = np.bincount(hops, weights)
+    taken = np.flatnonzero(share)
+    first, second = (np.bincount(hops, weights * each)[taken] / share[taken] for each in (means, variances + means**2))
+    first = np.maximum(first, 1e-9)
+    scale, starts = np.maximum(second - first**2, 1e-12) / first, unloaded + network.router_delay * taken
+    low, high = starts.min(), np.max(starts + 100 * first)
+    for _ in range(40):
+        middle = (low + high) / 2
+        beyond = share[taken] @ gammaincc(first / scale, np.maximum(middle - starts, 0) / scale) / share.sum()
+        low, high = (middle, high) if beyond > 0.01 else (low, middle)
+    return float(high)
+
+
+def _along_paths(traffic: Traffic, values: list[NDArray[Any]]) -> tuple[Any, Any, list[Any]]:
+    """For typical flows: their hops, their weights, and the sum of each per-channel value along them."""
+    sources, targets, weights = traffic.typical_pairs()
+    (from_y, from_x), (to_y, to_x) = np.divmod(sources, traffic.width), np.divmod(targets, traffic.width)
+
+    def leg(value: NDArray[Any], axis: int, up: int, down: int, start: Any, end: Any) -> Any:
+        rising, falling = value[..., up].cumsum(axis) - value[..., up], value[..., down].cumsum(axis)
+        return np.where(end[axis] > start[axis], rising[end] - rising[start], falling[start] - falling[end])
+
+    start, corner, end = (from_y, from_x), (from_y, to_x), (to_y, to_x)
+    sums = [
+        each[..., INJECT][start] + leg(each, 1, EAST, WEST, start, corner) + leg(each, 0, NORTH, SOUTH, corner, end)
+        for each in values
+    ]
+    return abs(to_x - from_x) + abs(to_y - from_y), weights, sums

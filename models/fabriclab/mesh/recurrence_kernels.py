@@ -1,0 +1,109 @@
+"""The closed form's one pass over the channels, from the sinks back to the sources."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from fabriclab.core.formulas import Formula
+from fabriclab.engine.jit import generated, kernel, lean
+from fabriclab.mesh import channel_formulas as f
+from fabriclab.mesh.grid import EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
+
+Array = NDArray[Any]
+# What the pass keeps of each channel. The waits are for one of its packets: inside the network, and in the core.
+CHANNEL = np.dtype(
+    [(name, float) for name in ["flow", "s", "e", "kappa", "tau", "rho", "stall", "wait", "core_wait", "span"]]
+)
+
+_MESH = (f.L, f.V, f.B, f.R, f.T_on, f.r_on, f.g)
+_FIXED = (*_MESH, f.S0, f.s0, f.S_src)
+_SUMS = tuple(each.symbol for each in [*f.TURN_SUMS, f.TURN_MAXIMUM])
+
+
+def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Sequence[Any]) -> Any:
+    """The formulas as one compiled function."""
+    steps = [(each.symbol, each.expression) for each in formulas]
+    names = {symbol: sp.Symbol(f"x{at}") for at, symbol in enumerate([*sp.flatten(inputs), *dict(steps)])}
+    body, results, arguments = (
+        sp.sympify(each).xreplace(names) for each in (tuple(steps), tuple(outputs), tuple(inputs))
+    )
+    return generated(sp.lambdify(arguments, tuple(results), "math", cse=lambda last: (body, last), docstring_limit=0))
+
+
+_fixed = _function([_MESH], f.UNBLOCKED, _FIXED)
+_turn = _function(
+    [_FIXED, f.p, f.n, f.lam_others, f.s_next, f.e_next, f.kappa_next, f.tau_next],
+    [*f.TURN, *f.TURN_SUMS, f.TURN_MAXIMUM],
+    _SUMS,
+)
+_link = _function([_FIXED, f.lam, _SUMS], f.CHANNEL, [f.s, f.e, f.kappa, f.tau, f.lam * f.C, f.stall, f.w])
+_source = _function(
+    [_FIXED, f.lam, _SUMS],
+    [*f.CHANNEL, *f.SOURCE, *f.BURSTS],
+    [f.lam * sp.Max(f.C, f.S), f.lam * (sp.Max(f.s, f.S) - f.L), f.w_head, f.w_src, f.w_on, f.w_inside, f.tau],
+)
+
+
+@lean
+def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Array) -> Any:
+    d = fresh = mixing = blocking = time = extra = most = 0.0
+    for port in range(PORTS):
+        if turns[port]:
+            ahead = outputs[port]
+            others = rate * max(ahead.flow - turns[port], 0)
+            terms = _turn(fixed, turns[port] / flow, flow, others, ahead.s, ahead.e, ahead.kappa, ahead.tau)
+            d, fresh, mixing, blocking = d + terms[0], fresh + terms[1], mixing + terms[2], blocking + terms[3]
+            time, extra, most = time + terms[4], extra + terms[5], max(most, terms[6])
+    return d, fresh, mixing, blocking, time, extra, most
+
+
+@lean
+def _visit(fixed: Any, rate: float, channel: Any, turns: Array, outputs: Array) -> None:
+    if channel.flow:
+        sums = _over_turns(fixed, rate, channel.flow, turns, outputs)
+        values = _link(fixed, rate * channel.flow, sums)
+        channel.s, channel.e, channel.kappa, channel.tau, channel.rho, channel.stall, channel.wait = values
+
+
+@kernel
+def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float, float, float]:
+    """Fill in the channels, whose flows are set. Returns the highest utilisation, and the two mean waits.
+
+    Under x-then-y routing a channel feeds only sinks and channels further along y, or along x, so one pass is enough.
+    """
+    fixed, (height, width, _) = _fixed(mesh), channels.shape
+    for y in range(height):
+        for x in range(width):
+            # A sink never stalls, so only the credits' round trip limits the channel to it.
+            _visit(fixed, rate, channels[y, x, LOCAL], _NO_TURNS, channels[y, x])
+    for step in range(1, height):
+        up, down = height - 1 - step, step
+        for x in range(width):
+            _visit(fixed, rate, channels[up, x, NORTH], turns[up + 1, x, SOUTH], channels[up + 1, x])
+            _visit(fixed, rate, channels[down, x, SOUTH], turns[down - 1, x, NORTH], channels[down - 1, x])
+    worst = in_network = in_core = sent = 0.0
+    for y in range(height):
+        for step in range(1, width):
+            up, down = width - 1 - step, step
+            _visit(fixed, rate, channels[y, up, EAST], turns[y, up + 1, WEST], channels[y, up + 1])
+            _visit(fixed, rate, channels[y, down, WEST], turns[y, down - 1, EAST], channels[y, down - 1])
+        for x in range(width):
+            source = channels[y, x, INJECT]
+            if source.flow:
+                sums = _over_turns(fixed, rate, source.flow, turns[y, x, LOCAL], channels[y, x])
+                source.rho, stall, head, core, burst, inside, source.tau = _source(fixed, rate * source.flow, sums)
+                bursty = mesh[4] > 1e-9
+                source.stall, source.wait = min(stall, 1), head + bursty * inside
+                source.core_wait, source.span = core + bursty * (burst - inside), bursty * burst
+                sent += source.flow
+                in_core += source.flow * source.core_wait
+            for channel in channels[y, x]:
+                worst = max(worst, channel.rho)
+                in_network += channel.flow * channel.wait
+    return worst, in_network / sent, in_core / sent
+
+
+_NO_TURNS = np.zeros(PORTS)

@@ -1,0 +1,110 @@
+"""Who sends to whom. The closed form and the simulator both start from this description."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+PERMUTATIONS = ("transpose", "bitcomp", "neighbor", "tornado")
+PATTERNS = ("uniform", *PERMUTATIONS, "hot_spot", "halo")
+
+
+class Pairs(NamedTuple):
+    """Flows in order of their source. The mean node that sends at all sends a weight of 1."""
+
+    sources: NDArray[np.int64]
+    targets: NDArray[np.int64]
+    weights: NDArray[np.float64]
+
+
+class Traffic(NamedTuple):
+    """A pattern on a mesh. It is hashable, so that what is worked out from it can be kept."""
+
+    pattern: str  # one of PATTERNS, "md_exchange" or "matrix"
+    width: int
+    height: int
+    radius: int = 0
+    hot_share: float = 0
+    hot_node: int = 0
+    matrix: bytes = b""  # float rows of source, destination and weight
+
+    @property
+    def nodes(self) -> int:
+        return self.width * self.height
+
+    @property
+    def is_permutation(self) -> bool:
+        """Whether each source has one destination, and all send alike."""
+        if self.pattern != "matrix":
+            return self.pattern in PERMUTATIONS
+        sources, _, weights = self.pairs()
+        return bool(np.all(np.diff(sources)) and np.allclose(weights, 1))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a burst draws its destinations."""
+        if self.pattern == "matrix":
+            return not np.all(np.diff(self.pairs().sources))
+        return self.pattern in ("uniform", "hot_spot")
+
+    @property
+    def is_listed(self) -> bool:
+        return self.pattern in (*PERMUTATIONS, "matrix")
+
+    @property
+    def reach(self) -> float:
+        """Roughly how many routers a flit passes, to size a simulation."""
+        across = (self.width + self.height) / (3 if self.pattern in ("uniform", "hot_spot", "transpose") else 2)
+        return 2 + min(
+            across, {"neighbor": 3, "halo": self.radius, "md_exchange": 2 * self.radius}.get(self.pattern, across)
+        )
+
+    def pairs(self) -> Pairs:
+        """The flows of a listed pattern. The others have too many."""
+        if self.pattern == "matrix":
+            rows = np.frombuffer(self.matrix).reshape(-1, 3)
+            sources, targets, weights = rows[np.lexsort(rows.T[::-1])].T
+            weights = weights / weights.max()
+            return Pairs(sources.astype(int), targets.astype(int), weights / weights.sum() * len(np.unique(sources)))
+        y, x = np.divmod(sources := np.arange(self.nodes), self.width)
+        if self.pattern == "transpose":
+            x, y = y, x
+        else:
+            x, y = self._moved(x, self.width), self._moved(y, self.height)
+        return Pairs(sources, x + self.width * y, np.ones(self.nodes))
+
+    def typical_pairs(self, most: int = 2**13) -> Pairs:
+        """All the flows if they are few, and otherwise an even sample of them."""
+        rng = np.random.default_rng(0)
+        if self.is_listed:
+            pairs = self.pairs()
+            if len(pairs.sources) <= most:
+                return pairs
+            chosen = rng.choice(len(pairs.sources), most, p=pairs.weights / pairs.weights.sum())
+            return Pairs(pairs.sources[chosen], pairs.targets[chosen], np.ones(most))
+        sources, targets = np.arange(most) * self.nodes // most, rng.integers(self.nodes, size=most)
+        if self.pattern == "halo":
+            y, x = (
+                rng.integers(np.maximum(at - self.radius, 0), np.minimum(at + self.radius + 1, size))
+                for at, size in zip(np.divmod(sources, self.width), (self.height, self.width), strict=True)
+            )
+            others = (targets := x + self.width * y) != sources
+            return Pairs(sources[others], targets[others], np.ones(others.sum()))
+        return Pairs(sources, np.where(rng.random(most) < self.hot_share, self.hot_node, targets), np.ones(most))
+
+    def _moved(self, place: Any, size: int) -> Any:
+        if self.pattern == "bitcomp":
+            return size - 1 - place
+        return (place + (1 if self.pattern == "neighbor" else (size + 1) // 2 - 1)) % size
+
+    def sent(self) -> NDArray[np.float64]:
+        """Each node's weight as a source."""
+        if self.pattern != "matrix":
+            return np.ones(self.nodes)
+        sources, _, weights = self.pairs()
+        return np.bincount(sources, weights, self.nodes).astype(float)
+
+    def window(self, size: int) -> NDArray[np.int64]:
+        """For each place along a side of that size, how many lie within the radius, itself included."""
+        place = np.arange(size)
+        return np.minimum(place, self.radius) + np.minimum(place[::-1], self.radius) + 1
