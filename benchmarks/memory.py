@@ -1,19 +1,31 @@
-"""The peak memory of a simulation at two lengths, each in a process of its own."""
+"""Peak memory and time, each case in a process of its own."""
 
 import subprocess
 import sys
 
 CODE = """
-import resource, sys, fabriclab as fl
-getattr(fl, sys.argv[1])().simulate(length=int(sys.argv[2]), replications=2)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+import resource, sys, time, fabriclab as fl
+start = time.perf_counter()
+{}
+megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+print(f"{{megabytes:.0f}} MB, {{time.perf_counter() - start:.1f}} s")
 """
-LENGTHS = {"Queue": 1_000_000, "Rnic": 1_000_000}
+WAFER = "side=769, height=1044"
+CASES = [
+    *(
+        f"fl.{model}().simulate(length={length * times}, replications=2)"
+        for model, length in [("Queue", 10**6), ("Rnic", 10**6), ("Mesh", 10**4)]
+        for times in (1, 100)
+    ),
+    *(f"dict(fl.Mesh({WAFER}, traffic={name!r}, load=5e-4).predict())" for name in ("uniform", "tornado", "halo")),
+    f"fl.Mesh({WAFER}, load=5e-4).predict().tables",
+    f"dict(fl.MeshBurst({WAFER}, traffic='md_exchange', halo_radius=4).predict())",
+    "fl.MeshBurst(side=256, traffic='halo').simulate()",
+]
 
-for model, length in LENGTHS.items():
-    # The first run may compile the kernels, which takes memory of its own.
-    _, short, long = (
-        float(subprocess.check_output([sys.executable, "-c", CODE, model, str(each)]))
-        for each in (length, length, 100 * length)
-    )
-    print(f"{model}: {short:.0f} MB at length {length:.0e}, {long:.0f} MB at 100 times that")
+# Compiling the kernels takes memory of its own, so it comes first.
+subprocess.run(
+    [sys.executable, "-c", "import fabriclab as f; [f.cross_check(m()) for m in (f.Queue, f.Rnic, f.Mesh)]"], check=True
+)
+for case in CASES:
+    print(f"{case}: {subprocess.check_output([sys.executable, '-c', CODE.format(case)], text=True)}", end="")

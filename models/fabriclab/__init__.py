@@ -10,10 +10,12 @@ from fabriclab.core.results import Result
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.core.units import show
+from fabriclab.lab.channel_map import channel_map
 from fabriclab.lab.explore import explore
 from fabriclab.lab.pictures import figure
 from fabriclab.lab.plot import plot
 from fabriclab.lab.record import record
+from fabriclab.mesh.burst import MeshBurst
 from fabriclab.mesh.steady import Mesh
 from fabriclab.queueing.queue import Queue
 from fabriclab.readers.measurements import dataset, read
@@ -36,6 +38,7 @@ __all__ = [
     "Fitting",
     "Formula",
     "Mesh",
+    "MeshBurst",
     "Metric",
     "Model",
     "Number",
@@ -45,6 +48,7 @@ __all__ = [
     "Rnic",
     "Run",
     "Solved",
+    "channel_map",
     "choice",
     "cross_check",
     "dataset",

@@ -64,7 +64,7 @@ def test_the_defaults_agree_with_their_simulation(model):
 @every_model
 def test_a_simulator_never_asks_for_the_formulas(model, monkeypatch):
     monkeypatch.setattr(model, "formulas", None)
-    assert np.isfinite(model().simulate(length=2000, replications=2)[model.metrics[0].name])
+    assert np.isfinite(model().simulate(replications=2)[model.metrics[0].name])
 
 
 @every_model

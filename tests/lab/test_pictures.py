@@ -5,6 +5,7 @@ import pytest
 
 import fabriclab as fl
 from fabriclab.core import catalogue
+from fabriclab.lab.sliders import reading
 from toys import Link, Route
 
 
@@ -16,7 +17,7 @@ def test_every_control_reaches_both_its_ends(model):
         for end in (0, len(control.options) - 1):
             control.index = end
             shown = explorer.picture.axes.get_title("left")
-            assert name == "metric" or explorer.model.settings()[name] == control.value or name in shown
+            assert name == "metric" or explorer.model.settings()[name] == reading(control) or name in shown
         control.index = start
 
 

@@ -48,6 +48,8 @@ def summary(model: "type[Model]") -> str:
 
 
 def tolerance(metric: Metric) -> str:
+    if not metric.simulated:
+        return "not simulated"
     if not metric.tolerance:
         return f"{metric.negligible}"
     return f"{metric.tolerance * 100:g}%"
@@ -90,7 +92,7 @@ def result_rows(result: "Result") -> Rows:
     simulated = hasattr(result, "interval")
     ranged = simulated and not result.model.array_shape
     rows = [["metric", "simulation" if simulated else "closed form", *["95% interval"] * ranged]]
-    for metric in result.model.metrics:
+    for metric in (metric for metric in result.model.metrics if metric.name in result):
         rows.append([metric.name, metric.kind.show(result[metric.name])])
         if ranged:
             rows[-1].append(span(result[f"{metric.name}_low"], result[f"{metric.name}_high"], metric.unit))
@@ -98,7 +100,7 @@ def result_rows(result: "Result") -> Rows:
 
 
 def span(low: float, high: float, unit: str) -> str:
-    return f"{units.show(low, unit)} to {units.show(high, unit)}"
+    return "" if np.isnan(low) else f"{units.show(low, unit)} to {units.show(high, unit)}"
 
 
 def remarks(result: "Result") -> list[str]:

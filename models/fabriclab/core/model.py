@@ -32,6 +32,7 @@ class Model:
     assumptions: ClassVar[Sequence[str]] = ()
     evidence: ClassVar[Evidence] = Evidence("unchecked", "The model states no evidence.")
     fitting: ClassVar[Fitting] = Fitting()
+    usual_axis: ClassVar[str] = ""  # what `explore` plots against, if not the first number
 
     # What a model writes
 
@@ -101,7 +102,7 @@ class Model:
         for index, (point, plan) in enumerate(zip(points, plans, strict=True)):
             samples, runs = simulation.replicate(point.play, plan, seed, progress)
             rows.append({})
-            for metric in self.metrics:
+            for metric in (metric for metric in self.metrics if metric.simulated):
                 mean, low, high = simulation.interval([sample[metric.name] for sample in samples])
                 ends = max(low, 0.0) if mean >= 0 else low, min(high, 1.0) if metric.share else high
                 rows[-1] |= {metric.name: mean, f"{metric.name}_low": ends[0], f"{metric.name}_high": ends[1]}

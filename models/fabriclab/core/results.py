@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core import display
-from fabriclab.core.errors import unknown
+from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.core.formulas import Formula, Sheet
 from fabriclab.core.parameters import Numeric
 
@@ -51,6 +51,9 @@ class Result(Mapping[str, Numeric]):
         if name not in list(self):
             raise AttributeError(str(unknown("metric", name, self)))
         return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
@@ -142,5 +145,6 @@ class Simulation(Result):
         return self._caveat_points
 
     def interval(self, name: str) -> tuple[Numeric, Numeric]:
-        name = self.model.metric(name).name
+        if not self.model.metric(name).simulated:
+            raise FabriclabError(f"{name} is not simulated; only the closed form gives it")
         return self[f"{name}_low"], self[f"{name}_high"]

@@ -14,7 +14,8 @@ from fabriclab.core.parameters import Number
 class Metric:
     """A scalar that the closed form and the simulation both give.
 
-    They agree if they differ by at most `tolerance` of the value plus `negligible`, a number or an expression.
+    They agree if they differ by at most `tolerance` of the larger value plus `negligible`,
+    a number or an expression. So a tolerance of 0.5 is a factor of two.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Metric:
     higher_is_better: bool = False
     share: bool = False  # lies between 0 and 1, so its errors are differences and not ratios
     saturates: bool = False  # is infinite under overload
+    simulated: bool = True  # False for advice or a bound, which only the closed form gives
 
     @property
     def kind(self) -> Number:

@@ -62,7 +62,7 @@ def lean(function: _Function) -> _Function:
 
 
 def generated(function: Any) -> Any:
-    """A part of a kernel that SymPy wrote. It has no file to be cached by, and is kept inside the kernel that calls it."""
+    """A part of a kernel that SymPy wrote. It has no file, so it is cached inside the kernel that calls it."""
     return numba.njit(function, error_model="numpy", forceinline=True, fastmath={"arcp", "contract", "reassoc", "afn"})
 
 

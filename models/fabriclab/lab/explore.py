@@ -23,12 +23,12 @@ def explore(
 ) -> "Explorer":
     """A live plot of the metric `y` against the parameter `x`, at the values `over`.
 
-    The defaults are the model's first metric and first number, a range round its value, and `sliders` for all
+    The defaults are the model's first metric and usual axis, a range round its value, and `sliders` for all
     its numbers and choices.
     """
     require_single(model, "explore")
     kinds = model.parameters()
-    x = x or next((name for name, kind in kinds.items() if isinstance(kind, Number)), "")
+    x = x or model.usual_axis or next((name for name, kind in kinds.items() if isinstance(kind, Number)), "")
     model.numeric_parameter(x)
     names = [name for name, kind in kinds.items() if isinstance(kind, Number | Choice)]
     for name in (chosen := [sliders] if isinstance(sliders, str) else names if sliders is None else sliders):
@@ -84,10 +84,12 @@ class Explorer:
         return np.where(np.isfinite(values), values, np.nan)
 
     def _update(self) -> None:
+        from fabriclab.lab.sliders import reading
+
         axes, metric = self.picture.axes, self._start.metric(self._metric.value)
         if metric.name not in self._starts:
             self._starts[metric.name] = self._along(self._start, metric.name)
-        self.model = self._start.replace(**{name: each.value for name, each in self._sliders.items()})
+        self.model = self._start.replace(**{name: reading(each) for name, each in self._sliders.items()})
         result, at = self.model.predict(), self.model.settings()[self._x]
         before, curve, here = self._starts[metric.name], self._along(self.model, metric.name), result[metric.name]
         self._before.set_ydata(before)
@@ -97,8 +99,8 @@ class Explorer:
         tops = [np.nanquantile(each, 0.93 if metric.saturates else 1) for each in (before, curve) if any(each > 0)]
         axes.set_ylim(0, 1.08 * max([*tops, here if np.isfinite(here) else 0]) or 1)
         label(axes.yaxis, metric.name, metric.unit)
-        reading = f"{units.show(here, metric.unit)} at {self._x} = {self.model.parameter(self._x).show(at)}"
-        self._say([reading, *display.remarks(result)[:1]])
+        said = f"{units.show(here, metric.unit)} at {self._x} = {self.model.parameter(self._x).show(at)}"
+        self._say([said, *display.remarks(result)[:1]])
 
     def _say(self, lines: Sequence[str]) -> None:
         shortened = (line if len(line) < 72 else f"{line[:69]}..." for line in lines)

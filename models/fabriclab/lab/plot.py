@@ -60,6 +60,8 @@ def plot(
         sns.lineplot(curves, hue=named(curves), estimator=None, **shared)
         if simulate or measured is not None:
             key.append(Line2D([], [], color=ink, label="closed form"))
+        if simulate and not measure.simulated:
+            raise FabriclabError(f"{y} is not simulated; only the closed form gives it")
         if simulate:
             drawn = np.unique(curves[x])
             chosen = drawn[np.linspace(0, len(drawn) - 1, min(simulate, len(drawn))).round().astype(int)]

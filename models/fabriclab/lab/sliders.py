@@ -9,6 +9,7 @@ import pandas as pd
 
 from fabriclab.core.parameters import Choice, Number, Parameter
 
+UNSET = "none"  # a slider cannot hold None
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 
 
@@ -44,10 +45,15 @@ def control(name: str, kind: Parameter, value: Any) -> Any:
             return None
         return ipywidgets.Dropdown(options=list(kind.options), value=value, layout={"width": "24em"}, **looks)
     if isinstance(kind, Number):
-        values = [*[None] * (kind.default is None), *stops(kind, value)]
-        options = [(kind.show(each), each) for each in values]
-        return ipywidgets.SelectionSlider(options=options, value=value, layout={"width": "28em"}, **looks)
+        options = [(UNSET, UNSET)] * (kind.default is None) + [(kind.show(each), each) for each in stops(kind, value)]
+        return ipywidgets.SelectionSlider(
+            options=options, value=UNSET if value is None else value, layout={"width": "28em"}, **looks
+        )
     return None
+
+
+def reading(control: Any) -> Any:
+    return None if isinstance(control, ipywidgets.SelectionSlider) and control.value == UNSET else control.value
 
 
 class Panel(ipywidgets.Box):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """What the two mesh models share: the chip, the traffic pattern, and the latency of a lone packet."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fabriclab.readers.matrix import check_nodes, load_matrix
 
 k_x, k_y, D, radius, hot_share, hot_node = sp.symbols("k_x k_y D r h n_hot")
 CHIP = [k_x, k_y, L, V, B, D, R, radius, hot_share, hot_node]
+TRAFFIC = {k_x, k_y, radius, hot_share, hot_node}
 MOST_NODES = 2_000_000
 
 ROUTER_ASSUMPTIONS = (
@@ -27,6 +29,7 @@ ROUTER_ASSUMPTIONS = (
 )
 
 
+@cache
 def lone_packet(hops: Any) -> sp.Expr:
     """Cycles at zero load: the routers on its way, then the flits behind its head, and their waits for credits."""
     return D * (hops + 2) + L - 2 + sp.floor((L - 1) / B) * sp.Max(0, R - B)

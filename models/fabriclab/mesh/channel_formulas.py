@@ -17,6 +17,7 @@ t_port, C, rho, e, s, kappa, tau, w_head, fresh, q, q_own, w, stall = sp.symbols
     "t_port C rho e s kappa tau w_head f q q_s w stall"
 )
 S, w_src, mu, taken, delta, spread, w_on, room, w_inside = sp.symbols("S w_src mu mu_lost delta v w_on m w_back")
+full = sp.Symbol("phi")
 NEARLY_ONE, TINY = sp.Rational(9999, 10000), sp.Float(1e-12)
 
 
@@ -77,7 +78,7 @@ TURN_SUMS = [
         p * (s0 + felt * (s_next - s0 + _wait(s_next, rho_others, a, z))),
         "The input's time for a packet, if it has one lane",
     ),
-    Formula(tau_ahead, p ** (2 - g) * tau_next, "The time for each extra packet of one source"),
+    Formula(tau_ahead, p * (g + (1 - g) * p) * tau_next, "The time for each extra packet of one source"),
 ]
 TURN_MAXIMUM = Formula(t_most, p * s_next / (1 - rho_others), "The input's time for a packet, if it has many lanes")
 CHANNEL = [
@@ -88,10 +89,11 @@ CHANNEL = [
     ),
     Formula(C, sp.Max(t_port, (S0 + d + e_ahead) / V), "The channel's time for a packet, set by its port or its lanes"),
     Formula(rho, sp.Min(lam * C, NEARLY_ONE), "Its utilisation. The mesh saturates when any reaches 1"),
+    Formula(full, rho ** (2 * B / L), r"A buffer of $K$ packets is full with the chance $\rho^{2K}$"),
     Formula(
         e,
-        rho ** (2 * sp.Max(0, B / L - 1)) * d + rho ** (2 * B / L) * e_ahead,
-        r"Backpressure: delays reach upstream if the buffer is full, which for $K$ packets has the chance $\rho^{2K}$",
+        sp.Min(1, (full + TINY**2) / (rho**2 + TINY**2)) * d + full * e_ahead,
+        "Backpressure: a delay reaches upstream if the buffer is full. A waiting head takes one of its places",
     ),
     Formula(s, sp.Max((S0 + e) / V, s0 + rho ** (2 * V * B / L) * (t_port - s0)), "The service time that inputs see"),
     Formula(kappa, sp.Min(1, lam * (S0 + e) / V) ** (sp.sqrt(2 * V + 2) - 2), "Sakasegawa's factor for $V$ servers"),

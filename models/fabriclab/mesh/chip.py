@@ -41,7 +41,8 @@ class Chip:
         self.cores, self.channels = self._cores.cores, self._fabric.channels
         self.ended = False
         self.state["radius"] = traffic.radius * (traffic.pattern == "md_exchange")
-        _set(self.rules, random=rng.integers(2**63), pace=1, packet_flits=network.packet_flits)
+        self.cores["random"] = rng.integers(2**64, size=network.nodes, dtype=np.uint64)
+        _set(self.rules, pace=1, packet_flits=network.packet_flits)
         _set(self.rules, halo=traffic.radius, hot_share=traffic.hot_share, hot_node=traffic.hot_node)
 
     def offer(self, rate: float, burst_cycles: float = 0, burst_rate: float = 1) -> None:
@@ -111,4 +112,6 @@ def _wired(kernels: Any, network: Network) -> Any:
     ring = (_ring(network), channels.size)
     arrivals, credits = ((np.zeros(ring, kernels.EVENT), np.zeros(ring[0], np.uint32)) for _ in range(2))
     log, scratch = np.zeros(_LOG + 4 * network.nodes, kernels.DELIVERY), np.zeros(8 * PORTS, np.uint8)
-    return kernels.Fabric(state, routers, channels.ravel(), lanes, flits, *arrivals, *credits, log, scratch)
+    return kernels.Fabric(
+        state, routers, channels.ravel(), lanes, flits, *arrivals, *credits, log, scratch, nodes.copy()
+    )

@@ -12,7 +12,6 @@ from fabriclab.mesh.router_kernels import Array, Fabric, Record, first_from, i8,
 
 # Packets are created by `clock`, which runs at `pace` times the routers' cycles. A `stride` of 0 is steady traffic.
 RULES = record(
-    random=np.uint64,
     clock=float,
     pace=float,
     stop_chance=float,
@@ -22,7 +21,15 @@ RULES = record(
 )
 # A core's queue is never stored: it knows when its next packet is due, and draws the one after as it sends that.
 CORE = record(
-    due=float, rate=float, packets=i8, column_packets=i8, row_flits=i8, started=i8, flits_left=np.int32, lane=np.int32
+    random=np.uint64,
+    due=float,
+    rate=float,
+    packets=i8,
+    column_packets=i8,
+    row_flits=i8,
+    started=i8,
+    flits_left=np.int32,
+    lane=np.int32,
 )
 
 
@@ -38,45 +45,49 @@ class Cores(NamedTuple):
 
 
 @lean
-def _random(rules: Record) -> float:
-    """SplitMix64 (Steele, Lea and Flood, 2014), as a float from 0 to just under 1."""
-    rules.random += np.uint64(0x9E3779B97F4A7C15)
-    bits = (rules.random ^ rules.random >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+def _random(core: Record) -> float:
+    """SplitMix64 (Steele, Lea and Flood, 2014), as a float from 0 to just under 1.
+
+    Each core has its own stream, so its destinations do not depend on when it sends.
+    """
+    core.random += np.uint64(0x9E3779B97F4A7C15)
+    bits = (core.random ^ core.random >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return i8((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
 
 
 @lean
-def _trials(rules: Record, chance: float) -> float:
+def _trials(core: Record, chance: float) -> float:
     """Cycles until the first that succeeds. A chance above 1 gives less than a cycle, and so a growing backlog."""
-    return 1 / chance if chance >= 1 else 1 + np.floor(math.log(1 - _random(rules)) / math.log1p(-chance))
+    return 1 / chance if chance >= 1 else 1 + np.floor(math.log(1 - _random(core)) / math.log1p(-chance))
 
 
 @lean
-def _gap(rules: Record, rate: float) -> float:
+def _gap(rules: Record, core: Record) -> float:
     """Cycles from one packet to the next. An on/off source was on as it created the last."""
+    rate = core.rate
     if not rules.stop_chance or rate >= rules.burst_rate:
-        return _trials(rules, rate)
+        return _trials(core, rate)
     start_chance, gap = rules.stop_chance * rate / (rules.burst_rate - rate), 0.0
     while True:
-        gap += _trials(rules, start_chance) if _random(rules) < rules.stop_chance else 1
-        if _random(rules) < rules.burst_rate:
+        gap += _trials(core, start_chance) if _random(core) < rules.stop_chance else 1
+        if _random(core) < rules.burst_rate:
             return gap
 
 
 @lean
 def start_steady(cores: Cores) -> None:
-    rules = cores.rules[0]
     for core in cores.cores:
-        core.due = _trials(rules, core.rate) - 1 if core.rate else math.inf
+        core.due = _trials(core, core.rate) - 1 if core.rate else math.inf
 
 
 @lean
 def _destination(fabric: Fabric, cores: Cores, node: int) -> int:
     state, rules, here = fabric.state[0], cores.rules[0], fabric.routers[u4(node)]
+    core = cores.cores[u4(node)]
     if len(cores.starts):
         low, high = cores.starts[node], cores.starts[node + 1] - 1
-        share = _random(rules) if low < high else 0.0
+        share = _random(core) if low < high else 0.0
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if cores.shares[middle] <= share else (low, middle)
@@ -85,13 +96,14 @@ def _destination(fabric: Fabric, cores: Cores, node: int) -> int:
         left, bottom = max(here.x - rules.halo, 0), max(here.y - rules.halo, 0)
         across = min(here.x + rules.halo + 1, state.width) - left
         others = across * (min(here.y + rules.halo + 1, state.height) - bottom) - 1
-        # A burst takes the neighbours in turn, as an exchange does.
-        place = cores.cores[node].started % others if rules.stride else int(_random(rules) * others)
-        place += place >= (here.y - bottom) * across + here.x - left
+        own = (here.y - bottom) * across + here.x - left
+        # A burst takes the neighbours in turn, from the next core on, as an exchange does.
+        place = (own + core.started) % others if rules.stride else int(_random(core) * others)
+        place += place >= own
         return left + place % across + (bottom + place // across) * state.width
-    if rules.hot_share and _random(rules) < rules.hot_share:
+    if rules.hot_share and _random(core) < rules.hot_share:
         return rules.hot_node
-    return int(_random(rules) * len(cores.cores))
+    return int(_random(core) * len(cores.cores))
 
 
 @lean
@@ -107,7 +119,7 @@ def _start_packet(fabric: Fabric, cores: Cores, node: int) -> None:
     else:
         flit.created = min(core.due, state.now)
         rules.counted += core.due < rules.count_before
-        core.due += _gap(rules, core.rate)
+        core.due += _gap(rules, core)
 
 
 @lean
@@ -135,16 +147,23 @@ def advance(fabric: Fabric, cores: Cores, until: int) -> bool:
     state, rules, nodes = fabric.state[0], cores.rules[0], len(cores.cores)
     while state.now < until and state.logged + nodes <= len(fabric.log):
         routers.return_credits(fabric)
-        for node in range(nodes):
-            if cores.cores[node].flits_left or cores.cores[node].due <= rules.clock:
-                _inject(fabric, cores, node)
+        # Listing who is busy takes no branch, and so none that is mispredicted.
+        count = 0
+        for node, core in enumerate(cores.cores):
+            fabric.busy[u4(count)] = node
+            count += (core.flits_left > 0) | (core.due <= rules.clock)
+        for node in fabric.busy[:count]:
+            _inject(fabric, cores, node)
         routers.land_flits(fabric)
-        for node in range(nodes):
-            if fabric.routers[node].occupied:
-                if state.radius:
-                    routers.switch_multicast(fabric, node, cores.received)
-                else:
-                    routers.switch(fabric, node)
+        count = 0
+        for node, router in enumerate(fabric.routers):
+            fabric.busy[u4(count)] = node
+            count += router.occupied > 0
+        for node in fabric.busy[:count]:
+            if state.radius:
+                routers.switch_multicast(fabric, node, cores.received)
+            else:
+                routers.switch(fabric, node)
         state.now += 1
         rules.clock += rules.pace
         if rules.stride and not rules.unsent and not state.in_flight:

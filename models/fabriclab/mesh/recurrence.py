@@ -1,7 +1,7 @@
 """The closed form of steady traffic at one point: mean waits, the saturation load, the tail, and each channel."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,35 +13,60 @@ from fabriclab.mesh import flows
 from fabriclab.mesh.grid import EAST, INJECT, NORTH, SOUTH, WEST, Network, Sources, channel_table
 from fabriclab.mesh.traffic import Traffic
 
+_LARGE = 10_000  # nodes from which a pass is worth saving
 _STEADY = 1e-12  # the burst length that stands for Bernoulli sources
 
 
-def _pass(network: Network, traffic: Traffic, sources: Sources) -> tuple[tuple[float, float, float], NDArray[Any]]:
-    from fabriclab.mesh.recurrence_kernels import CHANNEL, solve
+def _mesh(network: Network, traffic: Traffic, sources: Sources) -> tuple[Any, ...]:
+    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
+    return *sizes, sources.burst_cycles + _STEADY, sources.burst_rate, traffic.is_permutation
+
+
+def _unsolved(traffic: Traffic) -> NDArray[Any]:
+    from fabriclab.mesh.recurrence_kernels import CHANNEL
 
     channels = np.zeros((loads := flows.loads(traffic)).shape, CHANNEL)
     channels["flow"] = loads
-    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
-    mesh = tuple(map(float, (*sizes, sources.burst_cycles or _STEADY, sources.burst_rate, traffic.is_permutation)))
-    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels), channels
+    return channels
 
 
-@lru_cache(4096)
-def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> tuple[float, float]:
-    """A packet's waits inside the network and in its core, both infinite past saturation."""
-    (worst, in_network, in_core), _ = _pass(network, traffic, sources)
-    return (in_network, in_core) if worst < 1 else (math.inf, math.inf)
+def _pass(network: Network, traffic: Traffic, sources: Sources, channels: Any = None) -> tuple[float, NDArray[Any]]:
+    """The highest utilisation, and the channels, which may be those of an earlier pass."""
+    from fabriclab.mesh.recurrence_kernels import solve
+
+    channels = _unsolved(traffic) if channels is None else channels
+    mesh = tuple(map(float, _mesh(network, traffic, sources)))
+    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels)[0], channels
+
+
+def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> NDArray[np.float64]:
+    """A packet's wait inside the network, and that in its core. All but the traffic may hold arrays."""
+    from fabriclab.mesh.recurrence_kernels import curve
+
+    rates, *mesh = np.broadcast_arrays(sources.load / network.packet_flits, *_mesh(network, traffic, sources))
+    meshes = np.stack(mesh, axis=-1, dtype=float).reshape(rates.size, -1)
+    waits = curve(meshes, rates.astype(float).ravel(), flows.turns(traffic), _unsolved(traffic))
+    return waits.reshape(2, *rates.shape)
 
 
 @lru_cache(4096)
 def saturation_load(network: Network, traffic: Traffic) -> float:
     from scipy.optimize import brentq
 
-    def excess(load: float) -> float:
-        return 1 - 1 / _pass(network, traffic, Sources(load))[0][0]
+    channels = _unsolved(traffic)
 
-    bound = 1 / flows.loads(traffic).max()
-    return float(brentq(excess, bound * 1e-9, bound * 1.001, rtol=1e-6)) if excess(bound) > 1e-9 else float(bound)
+    @cache
+    def excess(load: float) -> float:
+        # Past saturation the utilisation soars, and a bounded function is the easier to solve.
+        return 1 - 1 / _pass(network, traffic, Sources(load), channels)[0]
+
+    slowness = max(1, network.round_trip / (network.lanes * network.buffer_flits))
+    high = float(1 / (slowness * flows.loads(traffic).max()))
+    if excess(high) < 1e-6:
+        return high
+    while excess(high / 2) > 0:
+        high /= 2
+    return float(brentq(excess, high / 2, high, rtol=1e-6 if traffic.nodes < _LARGE else 1e-3))
 
 
 def channels(network: Network, traffic: Traffic, sources: Sources) -> pd.DataFrame:
@@ -55,7 +80,7 @@ def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) 
 
     Packets that go equally far have a gamma-distributed wait, with the mean and variance that their paths add up to.
     """
-    (worst, *_), solved = _pass(network, traffic, sources)
+    worst, solved = _pass(network, traffic, sources)
     if worst >= 1:
         return math.inf
     mean = solved["wait"] + solved["core_wait"]

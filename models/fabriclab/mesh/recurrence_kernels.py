@@ -1,5 +1,6 @@
 """The closed form's one pass over the channels, from the sinks back to the sources."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,17 +21,30 @@ CHANNEL = np.dtype(
 
 _MESH = (f.L, f.V, f.B, f.R, f.T_on, f.r_on, f.g)
 _FIXED = (*_MESH, f.S0, f.s0, f.S_src)
+_KEPT = (f.s, f.e, f.kappa, f.tau, f.lam * f.C, f.stall, f.w)
 _SUMS = tuple(each.symbol for each in [*f.TURN_SUMS, f.TURN_MAXIMUM])
 
 
-def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Sequence[Any]) -> Any:
-    """The formulas as one compiled function."""
-    steps = [(each.symbol, each.expression) for each in formulas]
+def _without_powers(expression: sp.Expr) -> sp.Expr:
+    """Powers of one base share its logarithm, and cost a third as much that way."""
+    return expression.replace(
+        lambda part: part.is_Pow and not part.exp.is_number,
+        lambda part: sp.exp(part.exp * sp.log(part.base + 1e-300), evaluate=False),
+    )
+
+
+def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Sequence[Any], known: Any = ()) -> Any:
+    """The formulas as one compiled function, simplified by the values that are `known`."""
+    steps = [(each.symbol, _without_powers(each.expression.subs(known))) for each in formulas]
     names = {symbol: sp.Symbol(f"x{at}") for at, symbol in enumerate([*sp.flatten(inputs), *dict(steps)])}
     body, results, arguments = (
         sp.sympify(each).xreplace(names) for each in (tuple(steps), tuple(outputs), tuple(inputs))
     )
-    return generated(sp.lambdify(arguments, tuple(results), "math", cse=lambda last: (body, last), docstring_limit=0))
+    return generated(
+        sp.lambdify(
+            arguments, tuple(results), ["math", {"math": math}], cse=lambda last: (body, last), docstring_limit=0
+        )
+    )
 
 
 _fixed = _function([_MESH], f.UNBLOCKED, _FIXED)
@@ -39,7 +53,9 @@ _turn = _function(
     [*f.TURN, *f.TURN_SUMS, f.TURN_MAXIMUM],
     _SUMS,
 )
-_link = _function([_FIXED, f.lam, _SUMS], f.CHANNEL, [f.s, f.e, f.kappa, f.tau, f.lam * f.C, f.stall, f.w])
+# A sink never stalls, so nothing waits at it, and only its credits' round trip limits its channel.
+_sink = _function([_FIXED, f.lam], f.CHANNEL, _KEPT, dict.fromkeys(_SUMS, 0) | {f.t_port: f.s0, f.e: 0, f.full: 0})
+_link = _function([_FIXED, f.lam, _SUMS], f.CHANNEL, _KEPT)
 _source = _function(
     [_FIXED, f.lam, _SUMS],
     [*f.CHANNEL, *f.SOURCE, *f.BURSTS],
@@ -61,11 +77,15 @@ def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Arr
 
 
 @lean
+def _keep(channel: Any, values: Any) -> None:
+    channel.s, channel.e, channel.kappa, channel.tau, channel.rho, channel.stall, channel.wait = values
+
+
+@lean
 def _visit(fixed: Any, rate: float, channel: Any, turns: Array, outputs: Array) -> None:
     if channel.flow:
         sums = _over_turns(fixed, rate, channel.flow, turns, outputs)
-        values = _link(fixed, rate * channel.flow, sums)
-        channel.s, channel.e, channel.kappa, channel.tau, channel.rho, channel.stall, channel.wait = values
+        _keep(channel, _link(fixed, rate * channel.flow, sums))
 
 
 @kernel
@@ -77,8 +97,7 @@ def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float,
     fixed, (height, width, _) = _fixed(mesh), channels.shape
     for y in range(height):
         for x in range(width):
-            # A sink never stalls, so only the credits' round trip limits the channel to it.
-            _visit(fixed, rate, channels[y, x, LOCAL], _NO_TURNS, channels[y, x])
+            _keep(channels[y, x, LOCAL], _sink(fixed, rate * channels[y, x, LOCAL].flow))
     for step in range(1, height):
         up, down = height - 1 - step, step
         for x in range(width):
@@ -95,9 +114,10 @@ def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float,
             if source.flow:
                 sums = _over_turns(fixed, rate, source.flow, turns[y, x, LOCAL], channels[y, x])
                 source.rho, stall, head, core, burst, inside, source.tau = _source(fixed, rate * source.flow, sums)
-                bursty = mesh[4] > 1e-9
-                source.stall, source.wait = min(stall, 1), head + bursty * inside
-                source.core_wait, source.span = core + bursty * (burst - inside), bursty * burst
+                if mesh[4] < 0.5:  # Bernoulli sources
+                    burst = inside = 0.0
+                source.stall, source.wait = min(stall, 1), head + inside
+                source.core_wait, source.span = core + burst - inside, burst
                 sent += source.flow
                 in_core += source.flow * source.core_wait
             for channel in channels[y, x]:
@@ -106,4 +126,13 @@ def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float,
     return worst, in_network / sent, in_core / sent
 
 
-_NO_TURNS = np.zeros(PORTS)
+@kernel
+def curve(meshes: Array, rates: Array, turns: Array, channels: Array) -> Array:
+    """The two mean waits at each of several points, both infinite past saturation."""
+    waits = np.full((2, len(rates)), np.inf)
+    for point, each in enumerate(meshes):
+        mesh = each[0], each[1], each[2], each[3], each[4], each[5], each[6]
+        worst, in_network, in_core = solve(mesh, rates[point], turns, channels)
+        if worst < 1:
+            waits[0, point], waits[1, point] = in_network, in_core
+    return waits

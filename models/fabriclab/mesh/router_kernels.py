@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabriclab.engine.jit import lean, lowest_bit
-from fabriclab.mesh.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
+from fabriclab.mesh.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, WEST
 
 Array = NDArray[Any]
 Record = Any
@@ -19,7 +19,8 @@ def record(**fields: Any) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
 
 
-u1, u2, u4, i4, i8 = np.uint8, np.uint16, np.uint32, np.int32, np.int64
+u1, u2, u4, i4 = np.uint8, np.uint16, np.uint32, np.int32
+i8: Any = np.int64  # to Numba, the same as int
 STATE = record(
     **dict.fromkeys(["now", "logged", "lanes", "depth", "width", "height", "delay", "credit_delay"], i8),
     **dict.fromkeys(["radius", "counting", "peak_queue", "in_flight"], i8),
@@ -59,6 +60,7 @@ class Fabric(NamedTuple):
     credit_counts: Array
     log: Array
     scratch: Array
+    busy: Array
 
 
 @lean
@@ -78,11 +80,9 @@ def _schedule(ring: Array, counts: Array, cycle: int, channel: int, lane: int) -
 
 @lean
 def _route(router: Record, flit: Record) -> int:
-    if flit.x != router.x:
-        return EAST if flit.x > router.x else WEST
-    if flit.y != router.y:
-        return NORTH if flit.y > router.y else SOUTH
-    return LOCAL
+    """Along x and then y. It is arithmetic, since a branch on a random destination would be mispredicted."""
+    along_y = LOCAL - (flit.y != router.y) * (LOCAL - NORTH) + (flit.y < router.y)
+    return along_y * (flit.x == router.x) + WEST * (flit.x < router.x)
 
 
 @lean

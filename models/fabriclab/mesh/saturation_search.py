@@ -13,7 +13,7 @@ from fabriclab.mesh.chip import Chip
 from fabriclab.mesh.grid import Network
 from fabriclab.mesh.traffic import Traffic
 
-_MOST_HOPS = 1e8
+_MOST_HOPS = 4e7
 _TICK = 1e-3  # packets in a tick of the sources' clock
 _BEHIND = 20  # packets by which a source lags, if it is not keeping up
 _STEP = 1.04
@@ -23,7 +23,7 @@ def packets(network: Network, traffic: Traffic) -> int:
     """How many packets a node sends in the search, or 0 if the mesh is too large for one."""
     hops = network.nodes * network.packet_flits * traffic.reach
     least = max(500, 10 * network.lanes * network.buffer_flits // network.packet_flits)
-    return int(max(least, min(3e6 / hops, 5000))) * (least * hops <= _MOST_HOPS)
+    return int(max(least, min(2e6 / hops, 5000))) * (least * hops <= _MOST_HOPS)
 
 
 class _Paced:
@@ -51,7 +51,7 @@ class _Paced:
 def find(network: Network, traffic: Traffic, seed: int, report: Callable[[float], object]) -> float:
     count, flits, rng = packets(network, traffic), network.packet_flits, np.random.default_rng(seed)
     rate = _settled_rate(_Paced(network, traffic, rng, report), flits, count)
-    # Where overload makes the throughput collapse, the feedback settles too low. Calm starts then show more to be stable.
+    # Where overload makes throughput collapse, the feedback settles too low, and calm starts show more to be stable.
     while rate * flits * _STEP < 1 and _keeps_up(_Paced(network, traffic, rng, report), rate * _STEP, count):
         rate *= _STEP
     return min(rate * flits, 1.0)
@@ -70,7 +70,8 @@ def _settled_rate(mesh: _Paced, flits: int, count: int) -> float:
 
 
 def _slope(marks: list[tuple[int, float]]) -> float:
-    return float(np.polyfit(*np.transpose(marks), 1)[0])
+    cycles, sent = np.transpose(marks)
+    return float(np.polyfit(cycles, sent, 1)[0])
 
 
 def _keeps_up(mesh: _Paced, rate: float, count: int) -> bool:

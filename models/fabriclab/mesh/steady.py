@@ -14,8 +14,8 @@ from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mesh import channel_formulas as channel
 from fabriclab.mesh import flows, recurrence, steady_simulator
-from fabriclab.mesh.base import CHIP, ROUTER_ASSUMPTIONS, MeshModel, lone_packet
-from fabriclab.mesh.channel_formulas import L, T_on, r_on
+from fabriclab.mesh.base import CHIP, ROUTER_ASSUMPTIONS, TRAFFIC, MeshModel, lone_packet
+from fabriclab.mesh.channel_formulas import T_on, r_on
 from fabriclab.mesh.grid import Network, Sources
 from fabriclab.mesh.traffic import Traffic
 
@@ -25,6 +25,13 @@ flow, share, wait, core_wait, utilisation = map(sp.IndexedBase, ["F", "P", "w", 
 gamma_tail, largest = sp.symbols("Q max_c", cls=sp.Function)
 STEPS = [*channel.UNBLOCKED, *channel.TURN, *channel.TURN_SUMS, channel.TURN_MAXIMUM, *channel.CHANNEL, *channel.SOURCE]
 TRUSTED = 0.8
+EQUATIONS = {
+    H: [sp.Eq(H, sp.Sum(flow[c], (c, 1, links)) / N, evaluate=False)],
+    W_net: [sp.Eq(W_net, sp.Sum(flow[c] * wait[c], (c, 1, channels)) / N, evaluate=False)],
+    W_core: [sp.Eq(W_core, sp.Sum(flow[c] * core_wait[c], (c, 1, channels)) / N, evaluate=False)],
+    T_99: [sp.Eq(sp.Sum(share[h] * gamma_tail(h, T_99), (h, 0, sp.oo)), sp.Rational(1, 100), evaluate=False)],
+    x_sat: [sp.Eq(largest(utilisation[c]), 1, evaluate=False)],
+}
 
 
 def _tail(network: Network, traffic: Traffic, unloaded: float, *sources: Any) -> float:
@@ -75,6 +82,7 @@ class Mesh(MeshModel):
         "approximation, whose form was chosen against our own simulator.",
     )
     evidence = Evidence("outside simulator", "Latency and saturation match BookSim 2. No hardware was measured.")
+    usual_axis = "load"
     fitting = Fitting(free=["router_delay"], needs=["load"], guess=lambda rows: {"router_delay": [1, 2, 4, 8]})
 
     def givens(self) -> dict[sp.Symbol, Numeric]:
@@ -94,19 +102,21 @@ class Mesh(MeshModel):
             )
 
     def formulas(self) -> Iterable[Formula]:
-        def mean(values: Any) -> sp.Expr:
-            return sp.Sum(flow[c] * values[c], (c, 1, channels)) / N
+        solved: list[Numeric] = []
 
         def waits(side: int) -> Any:
-            return self._pointwise(
-                lambda chip, traffic, *each: recurrence.mean_waits(chip, traffic, Sources(*each))[side]
-            )
+            def solver(*values: Numeric) -> Numeric:
+                if not solved:  # one pass gives both
+                    solved.extend(self._mean_waits(*values))
+                return solved[side]
+
+            return solver
 
         point = [*CHIP, x, T_on, r_on]
         return [
             Solved(
                 H,
-                [sp.Eq(H, sp.Sum(flow[c], (c, 1, links)) / N, evaluate=False)],
+                EQUATIONS[H],
                 "Mean hops, from the number of flows $F$ on each link and the $N$ sources",
                 self._pointwise(lambda _, traffic: flows.mean_hops(traffic)),
                 CHIP,
@@ -114,25 +124,25 @@ class Mesh(MeshModel):
             Formula(T0, lone_packet(H), "The latency at zero load"),
             Solved(
                 W_net,
-                [sp.Eq(W_net, mean(wait), evaluate=False)],
+                EQUATIONS[W_net],
                 r"The wait in the network, from one pass over the channels, each with $\lambda = F x / L$",
                 waits(0),
                 point,
                 steps=STEPS + channel.BURSTS * (self.burst_cycles is not None),
             ),
-            Solved(W_core, [sp.Eq(W_core, mean(core_wait), evaluate=False)], "The wait in the core", waits(1), point),
+            Solved(W_core, EQUATIONS[W_core], "The wait in the core", waits(1), point),
             Formula(T_net, T0 + W_net, "The network latency"),
             Formula(T, T_net + W_core, "The latency"),
             Solved(
                 T_99,
-                [sp.Eq(sp.Sum(share[h] * gamma_tail(h, T_99), (h, 0, sp.oo)), sp.Rational(1, 100), evaluate=False)],
+                EQUATIONS[T_99],
                 "The share $P_j$ of packets go $j$ hops, and their waits have a gamma distribution's tail $Q$",
                 self._pointwise(_tail),
                 [*CHIP, lone_packet(0), x, T_on, r_on],
             ),
             Solved(
                 x_sat,
-                [sp.Eq(largest(utilisation[c]), 1, evaluate=False)],
+                EQUATIONS[x_sat],
                 "The saturation load $x_{sat}$ is that at which the first channel is always busy",
                 self._pointwise(recurrence.saturation_load),
                 CHIP,
@@ -147,7 +157,7 @@ class Mesh(MeshModel):
         )
         yield (
             self.burst_cycles is not None,
-            "with bursty sources the latency is typically off by 10%, and can be by 40%",
+            "with bursty sources the latency is typically off by 10%, and at times by half",
         )
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
@@ -158,6 +168,14 @@ class Mesh(MeshModel):
 
     def play(self, run: Run) -> Mapping[str, float]:
         return steady_simulator.play(run, *self.chip(), self._sources())
+
+    def _mean_waits(self, *values: Numeric) -> Numeric:
+        def at(*values: Numeric) -> Numeric:
+            return recurrence.mean_waits(*self._chip_of(values[: len(CHIP)]), Sources(*values[len(CHIP) :]))
+
+        if any(np.ndim(value) for symbol, value in zip(CHIP, values, strict=False) if symbol in TRAFFIC):
+            return np.vectorize(lambda *each: tuple(at(*each)), [float, float])(*values)
+        return at(*values)
 
     def _sources(self) -> Sources:
         given = self.givens()

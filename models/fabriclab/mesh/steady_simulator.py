@@ -1,7 +1,6 @@
 """Steady traffic on the cycle-level simulator: latency at one load, and the load at which the mesh saturates."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 

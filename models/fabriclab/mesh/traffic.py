@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 PERMUTATIONS = ("transpose", "bitcomp", "neighbor", "tornado")
 PATTERNS = ("uniform", *PERMUTATIONS, "hot_spot", "halo")
+BURST_PATTERNS = (*PATTERNS, "md_exchange")
 
 
 class Pairs(NamedTuple):
@@ -58,6 +59,14 @@ class Traffic(NamedTuple):
         return 2 + min(
             across, {"neighbor": 3, "halo": self.radius, "md_exchange": 2 * self.radius}.get(self.pattern, across)
         )
+
+    @property
+    def farthest(self) -> int:
+        """The most hops of any flow."""
+        if self.is_listed:
+            starts, ends = (np.array(np.divmod(nodes, self.width)) for nodes in self.pairs()[:2])
+            return int(abs(ends - starts).sum(axis=0).max())
+        return sum(min(size - 1, self.radius or size) for size in (self.width, self.height))
 
     def pairs(self) -> Pairs:
         """The flows of a listed pattern. The others have too many."""

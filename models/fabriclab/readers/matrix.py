@@ -111,7 +111,8 @@ def _square(rows: list[Row], delimiter: str = ",") -> pd.DataFrame:
         if not size - (at == size - 1) <= len(cells) <= size:
             raise FabriclabError(
                 f"{place} {min(size, len(cells))} is {'missing' if len(cells) < size else 'one too many'}: the row has "
-                f"{len(cells)} cells, and a matrix of {size} rows must be square. Or list flows under source,destination,weight"
+                f"{len(cells)} cells, and a matrix of {size} rows must be square. "
+                "A list of flows needs the header source,destination,weight"
             )
         for column, cell in enumerate(cells):
             if cell == "" and at == column:

@@ -61,6 +61,8 @@ def axis(model: Model, name: str, values: Any) -> pd.Series:
         parsed = [kind.default if value is None else kind.parse(value) for value in listed]
         if any(isinstance(value, np.ndarray) for value in parsed):
             raise FabriclabError("expected a flat list of values")
+        if any(isinstance(value, pd.DataFrame) and "path" not in value.attrs for value in parsed):
+            raise FabriclabError("a row names a table by its file, so save it as CSV, or set it on the model")
         return as_column([kind.cell(value) for value in parsed], isinstance(kind, Number))
 
 

@@ -25,21 +25,28 @@ class CrossCheck:
     def verdict(self, name: str) -> Numeric:
         """`agree` if the closed form is within its tolerance of the simulation's interval, and otherwise `disagree`.
 
-        `inconclusive` if it is within, but only because the interval is so wide.
+        `inconclusive` if it is within, but only because the interval is so wide, or if nothing was measured.
         """
         metric = self.prediction.model.metric(name)
-        predicted, simulated = np.asarray(self.prediction[name]), np.asarray(self.simulation[name])
         low, high = self.simulation.interval(name)
+        predicted, simulated = np.asarray(self.prediction[name]), np.asarray(self.simulation[name])
+        larger = np.maximum(np.abs(simulated), np.where(np.isfinite(predicted), np.abs(predicted), 0))
         with np.errstate(invalid="ignore"):
-            allowed = metric.tolerance * np.abs(simulated) + self.prediction.sheet.evaluate(metric.negligible)
+            allowed = metric.tolerance * larger + self.prediction.sheet.evaluate(metric.negligible)
             within = (predicted == simulated) | ((low - allowed <= predicted) & (predicted <= high + allowed))
             vague = np.subtract(high, low) / 2 > allowed + _TOO_WIDE * np.abs(simulated)
-        verdicts = np.select([~within, vague], ["disagree", "inconclusive"], "agree")
+        verdicts = np.select(
+            [np.isnan(simulated), ~within, vague], ["inconclusive", "disagree", "inconclusive"], "agree"
+        )
         return verdicts if verdicts.ndim else str(verdicts)
 
     @property
+    def _names(self) -> list[str]:
+        return [name for name in self.prediction if name in self.simulation]
+
+    @property
     def agrees(self) -> bool:
-        return not any(np.any(self.verdict(name) == "disagree") for name in self.prediction)
+        return not any(np.any(self.verdict(name) == "disagree") for name in self._names)
 
     def __bool__(self) -> bool:
         return self.agrees
@@ -55,7 +62,7 @@ class CrossCheck:
         frame = predicted.drop(columns="caveat", errors="ignore")
         for name in self.simulation:
             frame[f"sim_{name}"] = simulated[name]
-        verdicts = pd.DataFrame({name: np.ravel(self.verdict(name)) for name in self.prediction})
+        verdicts = pd.DataFrame({name: np.ravel(self.verdict(name)) for name in self._names})
         worst = [(verdicts == word).any(axis=1) for word in ("disagree", "inconclusive")]
         frame["verdict"] = np.select(worst, ["disagree", "inconclusive"], "agree")
         frame["doubtful"] = [" ".join(row.index[row != "agree"]) for _, row in verdicts.iterrows()]
@@ -65,8 +72,8 @@ class CrossCheck:
 
     def _rows(self) -> display.Rows:
         rows = [["metric", "closed form", "simulation", "95% interval", "verdict"]]
-        for metric in self.prediction.model.metrics:
-            name, unit = metric.name, metric.unit
+        for name in self._names:
+            unit = self.prediction.model.metric(name).unit
             values = (self.prediction[name], self.simulation[name], *self.simulation.interval(name), self.verdict(name))
             for predicted, simulated, low, high, verdict in zip(*map(np.ravel, values), strict=True):
                 shown = units.show(predicted, unit), units.show(simulated, unit), display.span(low, high, unit)

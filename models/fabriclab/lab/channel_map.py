@@ -1,0 +1,38 @@
+"""`channel_map`: a mesh's channels as a heat map."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.core.errors import unknown
+
+# In a router's 3 x 3 block, each output lies on the side that it leaves by.
+_PLACES = {"+x": (2, 1), "-x": (0, 1), "+y": (1, 2), "-y": (1, 0), "eject": (1, 1), "inject": (0, 0)}
+
+
+def channel_map(
+    channels: pd.DataFrame, value: str, axes: Any, top: float | None = None, colour_bar: bool = True
+) -> None:
+    """Draw one column of a `channels` table on the axes, with colours from 0 to `top`.
+
+    Each router is a cross: its sink in the middle, and an arm for each outgoing link. Its core is at the lower left.
+    """
+    import seaborn as sns
+    from matplotlib.ticker import MaxNLocator
+
+    if value not in channels:
+        raise unknown("column", value, channels.columns[3:])
+    width, height = channels["x"].max() + 1, channels["y"].max() + 1
+    cells = np.full((3 * height, 3 * width), np.nan)
+    for name, rows in channels.groupby("channel", observed=True):
+        cells[3 * rows["y"] + _PLACES[name][1], 3 * rows["x"] + _PLACES[name][0]] = rows[value]
+    colours = sns.color_palette("rocket_r", as_cmap=True)
+    extent = (-0.5, width - 0.5, -0.5, height - 0.5)
+    image = axes.imshow(cells, colours, origin="lower", extent=extent, vmin=0, vmax=top)
+    axes.set(xlabel="x", ylabel="y")
+    axes.grid(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(8, integer=True))
+    if colour_bar:
+        axes.figure.colorbar(image, ax=axes, label=value.replace("_", " "), shrink=0.8)
