@@ -16,7 +16,7 @@ def route(source, target, width):
     yield x, y, "inject"
     while (x, y) != (to_x, to_y):
         step = (np.sign(to_x - x), 0) if x != to_x else (0, np.sign(to_y - y))
-        yield x, y, {(1, 0): "+x", (-1, 0): "-x", (0, 1): "+y", (0, -1): "-y"}[step]
+        yield x, y, {(1, 0): "east", (-1, 0): "west", (0, 1): "north", (0, -1): "south"}[step]
         x, y = x + step[0], y + step[1]
     yield x, y, "eject"
 

@@ -8,7 +8,7 @@ import pandas as pd
 from fabriclab.core.errors import unknown
 
 # In a router's 3 x 3 block, each output lies on the side that it leaves by.
-_PLACES = {"+x": (2, 1), "-x": (0, 1), "+y": (1, 2), "-y": (1, 0), "eject": (1, 1), "inject": (0, 0)}
+_PLACES = {"east": (2, 1), "west": (0, 1), "north": (1, 2), "south": (1, 0), "eject": (1, 1), "inject": (0, 0)}
 
 
 def channel_map(

@@ -8,7 +8,7 @@ import pandas as pd
 # A router's outputs, then the channel from its own core. Inputs are numbered by the side that they come from.
 EAST, WEST, NORTH, SOUTH, LOCAL, INJECT = range(6)
 PORTS, CHANNELS = 5, 6
-NAMES = ("+x", "-x", "+y", "-y", "eject", "inject")
+NAMES = ("east", "west", "north", "south", "eject", "inject")
 
 
 class Network(NamedTuple):

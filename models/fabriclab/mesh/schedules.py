@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from fabriclab.core.errors import FabriclabError, located, unknown
+from fabriclab.core.errors import FabriclabError, located, nearest, unknown
 from fabriclab.core.parameters import Choice, Number, Parameter, is_blank
 from fabriclab.mesh.traffic import BURST_PATTERNS
 from fabriclab.readers.csv import read_csv
@@ -37,9 +37,10 @@ def load_schedule(source: Any) -> pd.DataFrame:
         )
     phases = []
     with located(source if is_file else ""):
-        for name in (name for name in frame if name not in _COLUMNS):
+        known = [name for name in frame if name in _COLUMNS]
+        for name in (name for name in frame if name not in known and (not known or nearest(str(name), _COLUMNS))):
             raise unknown("column", name, _COLUMNS)
-        for label, row in zip(frame.index, frame.to_dict("records"), strict=True):
+        for label, row in zip(frame.index, frame[known].to_dict("records"), strict=True):
             phases.append(dict.fromkeys(row))
             for name, cell in row.items():
                 with located(f"row {label}: {name}"):
