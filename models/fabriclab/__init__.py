@@ -2,6 +2,10 @@
 
 from importlib.metadata import version
 
+from fabriclab.congestion.fat_tree import FatTreeFlows
+from fabriclab.congestion.flow_join import FlowJoin
+from fabriclab.congestion.incast import Incast
+from fabriclab.congestion.schemes import Scheme, register_scheme
 from fabriclab.core.errors import FabriclabError, FabriclabWarning
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
@@ -33,10 +37,13 @@ __all__ = [
     "Evidence",
     "FabriclabError",
     "FabriclabWarning",
+    "FatTreeFlows",
     "Fit",
     "Fits",
     "Fitting",
+    "FlowJoin",
     "Formula",
+    "Incast",
     "Mesh",
     "MeshBurst",
     "Metric",
@@ -47,6 +54,7 @@ __all__ = [
     "Result",
     "Rnic",
     "Run",
+    "Scheme",
     "Solved",
     "channel_map",
     "choice",
@@ -62,6 +70,7 @@ __all__ = [
     "plot",
     "read",
     "record",
+    "register_scheme",
     "sensitivity",
     "show",
     "solve",

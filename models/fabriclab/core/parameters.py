@@ -5,7 +5,7 @@ import math
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ParamSpec, TypeAlias
 
@@ -137,7 +137,7 @@ class Number(Parameter):
 class Choice(Parameter):
     """One of a few words, or of True and False. With `load`, a table of the user's own may stand in for the word."""
 
-    options: Sequence[str | bool] = (False, True)
+    options: Collection[str | bool] = (False, True)
     load: Callable[[Any], pd.DataFrame] | None = None
 
     @property

@@ -122,9 +122,13 @@ def interval(samples: Sequence[float]) -> tuple[float, float, float]:
 
 
 def mean_tables(runs: Sequence[Run]) -> dict[str, pd.DataFrame]:
-    """Each table with its float columns averaged over the replications, which must lay it out alike."""
+    """Each table with its float columns averaged over the replications, unless they differ in their other columns.
+
+    The first replication's table then stands for all.
+    """
     tables = {name: table.copy() for name, table in runs[0].tables.items()}
     for name, table in tables.items():
-        for column in table.select_dtypes(float):
-            table[column] = np.mean([run.tables[name][column] for run in runs], axis=0)
+        labels = [run.tables[name].select_dtypes(exclude=float) for run in runs]
+        for column in table.select_dtypes(float) if all(each.equals(labels[0]) for each in labels) else ():
+            table[column] = pd.concat([run.tables[name][column] for run in runs], axis=1).mean(axis=1)
     return tables

@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,9 +21,8 @@ _setting_cache_folder = threading.Lock()
 
 def sources_digest(package: Path) -> str:
     """Numba misses a change to a helper in another module, so the cache is keyed by all kernel sources at once."""
-    sources = sorted(
-        [*package.glob("*/*kernels.py"), *package.glob("*/*formulas.py"), *package.glob("*/grid.py"), Path(__file__)]
-    )
+    patterns = ["*/*kernels.py", "*/*formulas.py", "*/grid.py", "*/settings.py", "*/schemes.py", "engine/jit.py"]
+    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
@@ -40,15 +39,21 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def _compile(function: _Function, **options: Any) -> _Function:
+def _compile(function: _Function, compiler: Any = None, **options: Any) -> _Function:
     folder = cache_folder()
     # The setting is global and read at decoration: restore it for the user's own Numba code.
     with _setting_cache_folder:
         before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
         try:
-            return numba.njit(function, nogil=True, cache=folder is not None, error_model="numpy", **options)
+            cache = folder is not None and function.__module__.startswith("fabriclab.")
+            return (compiler or partial(numba.njit, nogil=True))(cache=cache, error_model="numpy", **options)(function)
         finally:
             numba.config.CACHE_DIR = before
+
+
+def callback(function: _Function, signature: Any) -> Any:
+    """A function that a kernel takes as an argument. One compiled kernel serves all with the same signature."""
+    return _compile(function, partial(numba.cfunc, signature))
 
 
 def kernel(function: _Function) -> _Function:

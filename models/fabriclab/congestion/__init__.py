@@ -1,0 +1,1 @@
+"""Congestion control in lossless Ethernet: how soon news of a queue reaches the sender, and what that is worth."""

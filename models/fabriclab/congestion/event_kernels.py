@@ -1,0 +1,110 @@
+"""The packet simulator's records, and its queues of packets and events. Times are in picoseconds.
+
+All links have one delay, and nearly all packets one of two sizes, so most events fall due in the order in which they
+were made, and wait in plain lists. Only the rest, at most one a port, need a tournament.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fabriclab.engine.jit import lean
+
+Array = NDArray[Any]
+Record = Any
+u4, i4 = np.uint32, np.int32
+i8: Any = np.int64  # to Numba, the same as int
+NEVER = 2**62
+DATA, ACK, PAUSE, RESUME = range(4)
+ARRIVALS, FULL_SIZE, ACK_SIZE = range(3)
+
+
+def record(*groups: tuple[str, Any]) -> np.dtype[Any]:
+    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
+
+
+# Lists are linked through `next`. Element 0 of each array is unused, so 0 ends a list.
+LIST = record(("first last", u4))
+PACKET = record(("due order end saw", i8), ("next flow port", u4), ("size peers", i4), ("kind hop flagged", np.uint8))
+# A port sends on one direction of a link. It also keeps the accounts of what comes in by the other.
+PORT = record(
+    ("due order queued bytes held headroom stamp_time stamp_bytes stamp_queue", i8),
+    ("urgent normal flows", LIST),
+    ("next sending opposite switch open_flows", u4),
+    ("paused pausing", np.uint8),
+)
+FLOW = record(("start size sent acked received last_sent allowed finish", i8), ("next links last_size", u4))
+STATE = record(
+    ("now order free spare started finished hops pauses dropped delay tick header ack counter_step headroom", i8),
+    ("full_time ack_time watched joiner onset window peak notified reacted noted needed", i8),
+    ("rate ecn_min ecn_max ecn_probability threshold rate_area noted_rate", float),
+    ("marks stamps_data stamps_acks windowed", np.uint8),
+)
+SWITCH = record(("shared used", i8))
+
+
+class Net(NamedTuple):
+    state: Array
+    knobs: Array
+    ports: Array
+    switches: Array
+    flows: Array  # in order of their start
+    senders: Array
+    paths: Array  # [flow, link]: the port that sends
+    packets: Array
+    stamps: Array  # [packet, switch, field]
+    lists: Array
+    tournament: Array  # a port at each leaf, and the earlier of its two children at each node
+    keys: Array  # each port's time in it
+
+
+@lean
+def append(items: Array, queue: Record, index: int) -> None:
+    items[index].next = 0
+    if queue.first:
+        items[queue.last].next = index
+    else:
+        queue.first = index
+    queue.last = index
+
+
+@lean
+def pop(items: Array, queue: Record) -> int:
+    index = queue.first
+    queue.first = items[index].next
+    return index
+
+
+@lean
+def new_packet(net: Net, kind: int, size: int) -> int:
+    state = net.state[0]
+    index = u4(state.free)
+    packet = net.packets[index]
+    state.free, state.spare = packet.next, state.spare - 1
+    packet.kind, packet.size, packet.hop, packet.flagged, packet.saw = kind, size, 0, 0, 0
+    return index  # type: ignore[return-value]
+
+
+@lean
+def free_packet(net: Net, index: int) -> None:
+    state = net.state[0]
+    net.packets[index].next, state.free, state.spare = state.free, index, state.spare + 1
+
+
+@lean
+def set_timer(net: Net, port: int, time: int) -> None:
+    if net.keys[port] == time:
+        return
+    net.keys[port] = time
+    node = u4(len(net.keys) + port)
+    while node > 1:
+        node = u4(node >> 1)
+        left, right = net.tournament[u4(2 * node)], net.tournament[u4(2 * node + 1)]
+        net.tournament[node] = right if net.keys[right] < net.keys[left] else left
+
+
+@lean
+def sending_time(state: Record, size: float, rate: float) -> int:
+    """Rounded down to the clock's tick."""
+    return max(1, i8(size * 1e12 / (rate * state.tick) + 1e-6)) * state.tick

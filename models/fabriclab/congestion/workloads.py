@@ -1,0 +1,127 @@
+"""Flows in a three-tier fat tree: a distribution of sizes or a list of flows, and each flow's route."""
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.parameters import Number, is_blank
+from fabriclab.readers.csv import read_csv
+from fabriclab.readers.measurements import dataset
+
+NAMED = ("websearch", "fb_hadoop")
+_INDEX = Number(None, "A host or a switch", whole=True, at_most=1e9)
+_SIZES = {
+    "size": Number(None, "A flow's payload", unit="B", at_most=1e13),
+    "cdf_pct": Number(None, "Percent no larger"),
+}
+_FLOWS = dict.fromkeys(["src", "dst", "agg_choice", "core_choice"], _INDEX) | {
+    "size": Number(None, "Payload", unit="B", whole=True, at_least=1, at_most=1e13),
+    "start_ns": Number(None, "When it starts, in nanoseconds", at_most=1e15),
+    "start": Number(None, "When it starts", unit="s", at_most=1e6),
+    "ideal_ns": Number(None, "Its time on an empty network, in nanoseconds", positive=True),
+}
+
+
+def _checked(source: Any, known: dict[str, Number], needed: list[str]) -> pd.DataFrame:
+    """The table, with its numbers checked and no blank among them, and the `line` of each row."""
+    is_file = isinstance(source, str | os.PathLike)
+    frame = read_csv(source, known) if is_file else source
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise FabriclabError(f"expected the path of a CSV file, or a table with the columns {', '.join(needed)}")
+    frame = frame.assign(line=frame.index if is_file else frame.get("line", range(1, len(frame) + 1)))
+    with located(source if is_file else ""):
+        for name in (name for name in needed if name not in frame):
+            raise FabriclabError(f"there is no column {name!r}; expected {', '.join(needed)}")
+        for name in (name for name in known if name in frame):
+            values = {}
+            for line, cell in frame.drop_duplicates(name)[["line", name]].itertuples(index=False):
+                with located(f"line {line}: {name}"):
+                    if is_blank(cell):
+                        raise FabriclabError("the cell is blank")
+                    values[cell] = known[name].parse(cell)
+            frame[name] = frame[name].map(values)
+    return frame.reset_index(drop=True)
+
+
+def _refuse_first(frame: pd.DataFrame, bad: Any, message: str) -> None:
+    for row in frame[np.asarray(bad)].head(1).to_dict("records"):
+        raise FabriclabError(f"line {row['line']}: {message.format(**row)}")
+
+
+def load_sizes(source: Any) -> pd.DataFrame:
+    """A cumulative distribution, `size` and `cdf_pct`, which is linear between its rows."""
+    frame = _checked(source, _SIZES, list(_SIZES))
+    with located(source if isinstance(source, str | os.PathLike) else ""):
+        _refuse_first(frame, frame["size"].diff() < 0, "the size {size:g} is below the one before")
+        _refuse_first(frame, frame["cdf_pct"].diff() < 0, "cdf_pct falls to {cdf_pct:g}, and must rise to 100")
+        last = frame.tail(1)
+        _refuse_first(last, abs(last["cdf_pct"] - 100) > 1e-6, "cdf_pct ends at {cdf_pct:g}, and must rise to 100")
+    return frame[list(_SIZES)]
+
+
+@cache
+def _named(name: str) -> pd.DataFrame:
+    return dataset("flow_sizes").query("workload == @name")
+
+
+def sizes_at(workload: Any, shares: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The sizes below which those shares of the flows lie."""
+    table = _named(workload) if isinstance(workload, str) else workload
+    return np.maximum(1, np.interp(100 * shares, table["cdf_pct"], table["size"])).astype(np.int64)
+
+
+def load_flows(source: Any) -> pd.DataFrame:
+    """`src`, `dst`, `size`, and `start_ns` or `start`. Other columns pass through."""
+    frame = _checked(source, _FLOWS, ["src", "dst", "size"])
+    with located(source if isinstance(source, str | os.PathLike) else ""):
+        if "start" not in frame and "start_ns" not in frame:
+            raise FabriclabError("there is no column 'start_ns', nor 'start' in seconds")
+        _refuse_first(frame, frame["src"] == frame["dst"], "host {src} sends to itself")
+    return frame if "start" in frame else frame.assign(start=frame["start_ns"] * 1e-9)
+
+
+def check_flows(flows: pd.DataFrame, radix: int) -> None:
+    counts = dict.fromkeys(["src", "dst"], radix**3 // 4) | dict.fromkeys(["agg_choice", "core_choice"], radix // 2)
+    with located(flows.attrs.get("path")):
+        for name, count in counts.items():
+            if name in flows:
+                kind = "host" if name in ("src", "dst") else "switch"
+                message = f"{name}: {kind} {{{name}}} is unknown; a tree of radix {radix} has 0 to {count - 1}"
+                _refuse_first(flows, flows[name] >= count, message)
+
+
+def drawn(workload: Any, radix: int, rate: float, duration: float, rng: np.random.Generator) -> pd.DataFrame:
+    """Poisson arrivals at so many flows a second from each host, each to any other."""
+    hosts = radix**3 // 4
+    count = max(1, rng.poisson(hosts * rate * duration))
+    sources = rng.integers(hosts, size=count)
+    ends = {"src": sources, "dst": (sources + rng.integers(1, hosts, count)) % hosts}
+    return pd.DataFrame(
+        ends | {"size": sizes_at(workload, rng.random(count)), "start": np.sort(rng.random(count)) * duration}
+    )
+
+
+def routes(flows: pd.DataFrame, radix: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """A row of nodes for each flow, padded with -1: hosts come first, then edge, aggregation and core switches.
+
+    A flow that names no switches takes any, as under ECMP.
+    """
+    half, source, target = radix // 2, flows["src"].to_numpy(int), flows["dst"].to_numpy(int)
+    up, top = (
+        np.asarray(flows.get(name, rng.integers(half, size=len(flows)))) for name in ("agg_choice", "core_choice")
+    )
+    edge, aggregation, core = np.cumsum([radix * half**2, radix * half, radix * half])
+    first, last = (edge + host // half for host in (source, target))
+    rising, falling = (aggregation + host // half**2 * half + up for host in (source, target))
+    none = np.full(len(flows), -1)
+    paths = [
+        [source, first, target, none, none, none, none],
+        [source, first, rising, last, target, none, none],
+        [source, first, rising, core + up * half + top, falling, last, target],
+    ]
+    return np.select([first == last, rising == falling, True], list(map(np.array, paths))).T.astype(np.int64)
