@@ -20,12 +20,15 @@ CASES = [
     *(f"dict(fl.Mesh({WAFER}, traffic={name!r}, load=5e-4).predict())" for name in ("uniform", "tornado", "halo")),
     f"fl.Mesh({WAFER}, load=5e-4).predict().tables",
     f"dict(fl.MeshBurst({WAFER}, traffic='md_exchange', halo_radius=4).predict())",
+    "fl.FatTreeFlows(radix=16).simulate(replications=2)",
+    *(f"fl.Incast(senders=4, flow_size={size}).simulate()" for size in (10**7, 10**9)),
     "fl.MeshBurst(side=256, traffic='halo').simulate()",
 ]
 
 # Compiling the kernels takes memory of its own, so it comes first.
 subprocess.run(
-    [sys.executable, "-c", "import fabriclab as f; [f.cross_check(m()) for m in (f.Queue, f.Rnic, f.Mesh)]"], check=True
+    [sys.executable, "-c", "import fabriclab as f; [f.cross_check(m()) for m in (f.Queue, f.Rnic, f.Mesh, f.Incast)]"],
+    check=True,
 )
 for case in CASES:
     print(f"{case}: {subprocess.check_output([sys.executable, '-c', CODE.format(case)], text=True)}", end="")

@@ -11,7 +11,9 @@ from toys import Link, Route
 
 @pytest.mark.parametrize("model", [*catalogue.built_in().values(), Route])
 def test_every_control_reaches_both_its_ends(model):
-    explorer = fl.explore(model())
+    # A few points are enough for the models whose closed form is a fluid or a sum over flows.
+    few = {fl.FlowJoin: [1e-6, 2e-6], fl.FatTreeFlows: [0.2, 0.5]}
+    explorer = fl.explore(model(), over=few.get(model))
     for name, control in explorer.controls.items():
         start = control.index
         for end in (0, len(control.options) - 1):
@@ -28,6 +30,12 @@ def test_a_slider_moves_the_curve():
     assert set(explorer.picture.axes.lines[1].get_ydata()) == {2e-6}
     assert explorer.picture.png() != before
     assert "2e-06 to 2e-06" in repr(explorer)
+
+
+def test_sliders_redraw_a_users_own_picture():
+    explorer = fl.explore(Link(size=0), draw=lambda link, axes: axes.plot([link.latency] * 2))
+    explorer.controls["latency"].label = "2 us"
+    assert [list(line.get_ydata()) for line in explorer.picture.axes.lines] == [[2e-6] * 2]
 
 
 def test_plot_draws_all_three_kinds_of_evidence():

@@ -24,7 +24,7 @@ _SHARES = (np.arange(600) + 0.5) / 600
 _PERCENTILES = {s_95: 0.95, s_99: 0.99}
 _EQUATIONS = {
     s_mean: [sp.Eq(s_mean, sp.Sum(_each[i], (i, 1, N)) / N)],
-    U: [sp.Eq(U, x * (base.L + base.A) / PAYLOAD)],
+    U: [sp.Eq(U, x * (base.L + base.A) / PAYLOAD * t_run / (t_run + sp.Symbol("t_owed")))],
     **{
         each: [sp.Eq(sp.Sum(_tail(i, each), (i, 1, N)) / N, round(1 - share, 2))]
         for each, share in _PERCENTILES.items()
@@ -74,7 +74,7 @@ class FatTreeFlows(CongestionModel):
     assumptions = (
         *base.ASSUMPTIONS,
         "Flows arrive at random, between any two hosts, and keep one path, which their ACKs retrace.",
-        "The simulation starts empty and follows every flow to its end. The estimate is for the steady state, "
+        "The simulation starts empty and follows every flow to its end. The estimate "
         "takes links to be independent, and knows nothing of PFC.",
     )
     evidence = Evidence(
@@ -89,6 +89,11 @@ class FatTreeFlows(CongestionModel):
     def most_ports(self) -> Numeric:
         return self.radix
 
+    def givens(self) -> dict[sp.Symbol, Numeric]:
+        offered, hosts = self.load * self.link_rate, self.radix**3 / 4
+        enough = min(5000 * workloads.mean_size(self.workload), 1.5e9) / (offered * hosts)
+        return {t_run: np.maximum(enough, 1e-3 * HUNDRED_GIGABIT / self.link_rate)} | super().givens()
+
     def check(self) -> None:
         super().check()
         if np.any(np.mod(self.radix, 2)):
@@ -102,7 +107,7 @@ class FatTreeFlows(CongestionModel):
 
         def solved(symbol: sp.Symbol, meaning: str, measure: Any, steps: Any = ()) -> Solved:
             solver = self._pointwise(lambda *inputs: measure(estimate(*inputs)))
-            return Solved(symbol, _EQUATIONS[symbol], meaning, solver, [*KNOBS, k, x], steps)
+            return Solved(symbol, _EQUATIONS[symbol], meaning, solver, [*KNOBS, k, x, t_run], steps)
 
         yield solved(
             s_mean,
@@ -116,7 +121,9 @@ class FatTreeFlows(CongestionModel):
             )
         yield Formula(pauses, 0, "The estimate has no PFC")
         yield solved(
-            U, "A host's link carries its packets, and its ACKs for as many", lambda each: each.attrs["utilisation"]
+            U,
+            "A host's link carries its packets, and as many ACKs, less the work that is owed at the end",
+            lambda each: each.attrs["utilisation"],
         )
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
@@ -130,13 +137,13 @@ class FatTreeFlows(CongestionModel):
         yield usual_queue > shared / (SHARE + 1), "with this buffer PFC is likely, and the estimate ignores it"
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
-        flows = self._estimate(self._settings(), self.radix, self.load)
+        flows = self._estimate(self._settings(), self.radix, self.load, self.givens()[t_run])
         tables = {"by_size": slowdown.by_size(flows, slowdown.quantile)}
         if self.flows is not None:
             tables["flows"] = _per_flow(self.flows, flows["ideal_time"], flows["ideal_time"] * flows["slowdown"])
         return tables
 
-    def _estimate(self, settings: Settings, radix: float, load: float) -> pd.DataFrame:
+    def _estimate(self, settings: Settings, radix: float, load: float, span: float) -> pd.DataFrame:
         wire, half = (PAYLOAD + settings.header + settings.ack) / PAYLOAD, radix / 2
         if self.flows is None:
             # A flow stays under its edge switch, stays in its pod, or leaves it.
@@ -151,21 +158,21 @@ class FatTreeFlows(CongestionModel):
             weights = np.repeat(classes, len(_SHARES))
         else:
             sizes, weights = self.flows["size"].to_numpy(), np.ones(len(self.flows))
-            capacity = settings.link_rate * _arrival_span(self.flows, settings.link_rate)
+            capacity = settings.link_rate * (span := _arrival_span(self.flows, settings.link_rate))
             load = sizes.sum() / capacity / (radix * half**2)
             loads, others = _listed_loads(
                 workloads.routes(self.flows, int(radix), np.random.default_rng(0)), sizes * wire / capacity
             )
-        flows = slowdown.estimate(settings, sizes, loads, others, weights)
-        flows.attrs["utilisation"] = min(1.0, load * wire)
+        # A run that starts empty still owes some work when its arrivals end, so its links carry less than is offered.
+        owed = weights @ sizes.astype(float) ** 2 / (2 * weights @ sizes) * (1 + 1 / (1 - min(load, slowdown.BUSIEST)))
+        carried = 1 / (1 + owed / (settings.link_rate * span))
+        flows = slowdown.estimate(settings, sizes, loads * carried, others, weights)
+        flows.attrs["utilisation"] = min(1.0, load * wire * carried)
         return flows
 
     def _arrivals(self) -> tuple[float, float]:
         """Flows a second from each host, and for how long."""
-        offered = self.load * self.link_rate
-        mean = workloads.sizes_at(self.workload, (np.arange(10**5) + 0.5) / 10**5).mean()
-        usual = max(min(5000 * mean, 1.5e9) / (offered * self.radix**3 / 4), 1e-3 * HUNDRED_GIGABIT / self.link_rate)
-        return offered / mean, self.duration or usual
+        return self.load * self.link_rate / workloads.mean_size(self.workload), self.givens()[t_run]
 
     def plan(self, length: int | None) -> Plan:
         if length is not None:

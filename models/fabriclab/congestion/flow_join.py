@@ -125,7 +125,7 @@ class FlowJoin(CongestionModel):
         yield _BACK
         yield _ON_ACKS if self._scheme.feedback == "ack_telemetry" else _ON_DATA
         if self._scheme.feedback != "ecn":
-            yield from_fluid(Q, lambda *inputs: _fluid(*inputs).query("time >= 0")["queue"].max())
+            yield from_fluid(Q, lambda *inputs: _fluid(*inputs)["queue"].max())
         else:
             yield from _MARKED
             yield from _WINDOWED if self._scheme.windowed else [Formula(Q, peak_formulas.Q_ecn, "The peak")]
@@ -166,7 +166,7 @@ class FlowJoin(CongestionModel):
             raise FabriclabError("length: the scenario fixes its own; set replications for a narrower interval")
         settings = self._settings()
         sizes = _Times(settings).sizes
-        return Plan(1, packet_hops(sizes, self.switches + 1), 0.3 * sizes.sum(), self._replications)
+        return Plan(1, packet_hops(sizes, self.switches + 1), 0.3 * sizes.sum(), 1 if self._replications == 1 else 24)
 
     def play(self, run: Run) -> Mapping[str, float]:
         settings = self._settings()

@@ -48,8 +48,9 @@ def estimate(
     window = settings.link_rate * settings.round_trip
     feedback, share = settings.scheme.feedback, np.nan_to_num(np.minimum(loads, BUSIEST))
     others = share * np.nan_to_num(others)
-    distinct, which = np.unique(share, axis=0, return_inverse=True)
-    sharing = 1 + sum(1 - np.prod(1 - distinct**count, axis=1) for count in range(1, 80))
+    # Many flows have the same loads, and a weighted sum tells the rows apart.
+    _, first, which = np.unique(share @ np.sqrt([2, 3, 5, 7, 11, 13]), return_index=True, return_inverse=True)
+    sharing = 1 + sum(1 - np.prod(1 - share[first] ** count, axis=1) for count in range(1, 64))
     # News that comes back on ACKs takes half as long, so a queue is answered a quarter of a round trip sooner.
     unchecked = np.minimum(sizes, window * (0.75 if feedback == "ack_telemetry" else 1)).astype(float)
     standing = min(settings.ecn_min, window / 2 if settings.scheme.windowed else np.inf) * (feedback == "ecn")

@@ -75,6 +75,12 @@ def sizes_at(workload: Any, shares: NDArray[np.float64]) -> NDArray[np.int64]:
     return np.maximum(1, np.interp(100 * shares, table["cdf_pct"], table["size"])).astype(np.int64)
 
 
+def mean_size(workload: Any) -> float:
+    table = _named(workload) if isinstance(workload, str) else workload
+    sizes, shares = table["size"].to_numpy(float), table["cdf_pct"].to_numpy() / 100
+    return max(1.0, sizes[0] * shares[0] + np.trapezoid(sizes, shares))
+
+
 def load_flows(source: Any) -> pd.DataFrame:
     """`src`, `dst`, `size`, and `start_ns` or `start`. Other columns pass through."""
     frame = _checked(source, _FLOWS, ["src", "dst", "size"])

@@ -2,16 +2,16 @@
 
 import base64
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fabriclab.core import display, units
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Choice, Number
-from fabriclab.lab.pictures import Picture, is_geometric, label, themed
+from fabriclab.lab.curve import Curve, say
+from fabriclab.lab.pictures import Picture, themed
 from fabriclab.study.cases import axis
 from fabriclab.study.sweep import require_single
 
@@ -19,23 +19,39 @@ _POINTS = 120
 
 
 def explore(
-    model: Model, x: str | None = None, y: str | None = None, *, over: Any = None, sliders: Sequence[str] | None = None
+    model: Model,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    over: Any = None,
+    sliders: Sequence[str] | None = None,
+    draw: Callable[[Any, Any], object] | None = None,
 ) -> "Explorer":
-    """A live plot of the metric `y` against the parameter `x`, at the values `over`.
+    """A live plot of the metric `y` against the parameter `x`, at the values `over`; or else of `draw(model, axes)`.
 
     The defaults are the model's first metric and usual axis, a range round its value, and `sliders` for all
     its numbers and choices.
     """
+    from fabriclab.lab.sliders import control
+
     require_single(model, "explore")
     kinds = model.parameters()
-    x = x or model.usual_axis or next((name for name, kind in kinds.items() if isinstance(kind, Number)), "")
-    model.numeric_parameter(x)
     names = [name for name, kind in kinds.items() if isinstance(kind, Number | Choice)]
     for name in (chosen := [sliders] if isinstance(sliders, str) else names if sliders is None else sliders):
         if not isinstance(model.parameter(name), Number | Choice):
             raise FabriclabError(f"{name} can have no slider, since it is neither a number nor a choice")
+    picture = Picture()
+    if draw:
+        return Explorer(model, chosen, picture, picture.axes.clear, lambda now: draw(now, picture.axes))
+
+    x = x or model.usual_axis or next((name for name, kind in kinds.items() if isinstance(kind, Number)), "")
+    model.numeric_parameter(x)
     values = _around(model, x) if over is None else axis(model, x, over).to_numpy(float)
-    return Explorer(model, x, model.metric(y or model.metrics[0].name).name, np.unique(values), chosen)
+    y = model.metric(y or model.metrics[0].name).name
+    menu = control("metric", Choice(y, "What is plotted", [each.name for each in model.metrics]), y)
+    with themed():
+        curve = Curve(picture.axes, model, x, np.unique(values))
+    return Explorer(model, chosen, picture, curve.clear, lambda now: curve.draw(now, menu.value), metric=menu)
 
 
 def _around(model: Model, x: str) -> Any:
@@ -50,76 +66,42 @@ def _around(model: Model, x: str) -> Any:
 class Explorer:
     """The `controls` by name, and the `model` as they now set it."""
 
-    def __init__(self, model: Model, x: str, y: str, values: Any, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        names: Sequence[str],
+        picture: Picture,
+        clear: Callable[[], object],
+        draw: Callable[[Model], object],
+        **menus: Any,
+    ) -> None:
         from fabriclab.lab.sliders import control
 
-        self.model, self._start, self._x, self._values = model, model, x, values
+        self.model, self.picture, self._start, self._clear, self._draw = model, picture, model, clear, draw
         controls = {name: control(name, model.parameter(name), model.settings()[name]) for name in names}
         self._sliders = {name: each for name, each in controls.items() if each is not None}
-        self._metric = control("metric", Choice(y, "What is plotted", [each.name for each in model.metrics]), y)
-        self.controls = {"metric": self._metric, **self._sliders}
+        self.controls = menus | self._sliders
         self._handles: list[Any] = []
         self._lock = threading.Lock()
-        self._starts: dict[str, Any] = {}
-        self.picture = Picture()
         with themed():
-            # A fixed layout spares each redraw a pass, and keeps the axes from jumping.
-            self.picture.figure.set_layout_engine(None)
-            self.picture.figure.subplots_adjust(0.11, 0.14, 0.97, 0.86)
-            axes = self.picture.axes
-            (self._before,) = axes.plot(
-                values, np.zeros(len(values)), color=".65", linestyle="--", label="at the start"
-            )
-            (self._curve,) = axes.plot(values, np.zeros(len(values)), color="C0", label="now")
-            (self._mark,) = axes.plot([], [], "o", color="C0")
-            label(axes.xaxis, x, model.numeric_parameter(x).unit, is_geometric(values))
-            axes.set_xlim(axes.get_xlim())
-            axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderpad=0, labelspacing=0.2)
-            self._update()
+            draw(model)
         for each in self.controls.values():
             each.observe(self._redraw, "value")
-
-    def _along(self, model: Model, name: str) -> Any:
-        values = model.predict_along(self._x, self._values, name)
-        return np.where(np.isfinite(values), values, np.nan)
-
-    def _update(self) -> None:
-        from fabriclab.lab.sliders import reading
-
-        axes, metric = self.picture.axes, self._start.metric(self._metric.value)
-        if metric.name not in self._starts:
-            self._starts[metric.name] = self._along(self._start, metric.name)
-        self.model = self._start.replace(**{name: reading(each) for name, each in self._sliders.items()})
-        result, at = self.model.predict(), self.model.settings()[self._x]
-        before, curve, here = self._starts[metric.name], self._along(self.model, metric.name), result[metric.name]
-        self._before.set_ydata(before)
-        self._curve.set_ydata(curve)
-        self._mark.set_data([np.nan if at is None else at], [here])
-        # A curve that runs off to saturation must not flatten the rest of the picture.
-        tops = [np.nanquantile(each, 0.93 if metric.saturates else 1) for each in (before, curve) if any(each > 0)]
-        axes.set_ylim(0, 1.08 * max([*tops, here if np.isfinite(here) else 0]) or 1)
-        label(axes.yaxis, metric.name, metric.unit)
-        said = f"{units.show(here, metric.unit)} at {self._x} = {self.model.parameter(self._x).show(at)}"
-        self._say([said, *display.remarks(result)[:1]])
-
-    def _say(self, lines: Sequence[str]) -> None:
-        shortened = (line if len(line) < 72 else f"{line[:69]}..." for line in lines)
-        self.picture.axes.set_title(
-            "\n".join(shortened), fontsize="small" if lines[1:] else None, parse_math=False, y=1
-        )
 
     def _bundle(self, quickly: bool) -> dict[str, str]:
         return {"image/png": base64.b64encode(self.picture.png(quickly)).decode(), "text/plain": repr(self)}
 
     def _redraw(self, change: object) -> None:
+        from fabriclab.lab.sliders import reading
+
         with self._lock:
             with themed():
+                self._clear()
                 try:
-                    self._update()
+                    self.model = self._start.replace(**{name: reading(each) for name, each in self._sliders.items()})
+                    self._draw(self.model)
                 except FabriclabError as error:
-                    self._curve.set_ydata(np.full(len(self._values), np.nan))
-                    self._mark.set_data([], [])
-                    self._say([str(error)[:70], str(error)[70:]])
+                    say(self.picture.axes, [str(error)[:70], str(error)[70:]])
             bundle = self._bundle(quickly=True)
             for handle in self._handles:
                 handle.update(bundle, raw=True)

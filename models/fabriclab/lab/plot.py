@@ -78,6 +78,8 @@ def plot(
             picture.axes.scatter(marks[x], marks[y], c=shades, marker="x", s=55, zorder=4)
             key.append(Line2D([], [], color="black", marker="x", linestyle="", label=measured_as))
         label(picture.axes.xaxis, x, kind.unit, is_geometric(curves[x]))
+        if kind.whole and not is_geometric(curves[x]):
+            picture.axes.locator_params("x", integer=True)
         picture.axes.set(title=title, ylim=None if log_y else (0, 1.03 * picture.axes.get_ylim()[1]))
         label(picture.axes.yaxis, y, measure.unit, log_y)
         if key:

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fabriclab as fl
+from fabriclab.congestion.schemes import SCHEMES
+
+ALL = ["dcqcn", "dcqcn_window", "hpcc", "fncc"]
+QUICK = {"replications": 2}
+
+
+def errors(table, column):
+    return abs(table[column] / table["ref_" + column.removeprefix("sim_")] - 1).dropna()
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "other"),
+    [(fl.FlowJoin, "flow_join", "reaction_time"), (fl.Incast, "incast", "mean_completion_time")],
+)
+def test_both_match_ns3(model, name, other):
+    table = fl.sweep(model(), fl.dataset(name), method="check", options={"replications": 3 if name == "incast" else 8})
+    for column, median, most in [
+        ("sim_peak_queue", 0.03, 0.12),
+        (f"sim_{other}", 0.03, 0.12),
+        ("peak_queue", 0.05, 0.15),
+    ]:
+        assert errors(table, column).median() <= median
+        assert errors(table, column).quantile(0.9) <= most
+
+
+def test_both_know_when_pfc_fires():
+    table = fl.sweep(fl.Incast(), fl.dataset("incast_pfc"), method="check", options=QUICK)
+    for column in ("pauses", "sim_pauses"):
+        assert all(((table[column] > 0) == (table.ref_pauses > 0)).groupby(table.ref_pauses > 0).mean() >= 0.9)
+    assert np.allclose(table.pause_free_buffer, table.sim_pause_free_buffer, rtol=0.15)
+
+
+def test_the_pause_free_buffer_is_what_bisection_finds():
+    incast = fl.Incast(senders=6, flow_size="100 kB")
+    low, high = 500_000, 10_000_000
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if incast.replace(buffer=middle).simulate().pauses else (low, middle)
+    assert incast.replace(buffer=low).simulate().pause_free_buffer == pytest.approx(high, rel=1e-3)
+
+
+def test_hpccs_trace_follows_ns3s():
+    theirs = fl.dataset("flow_join_traces").query("scheme == 'hpcc' and link_rate == 12.5e9 and bottleneck_switch == 2")
+    check = fl.cross_check(fl.FlowJoin(bottleneck_switch=2, clock_tick=1e-9, counter_step=128))
+    for name, allowed in [("sim_trace", 0.02), ("trace", 0.1)]:
+        queue = np.interp(theirs.us_after_onset * 1e-6, check.tables[name].time, check.tables[name].queue)
+        assert np.mean(abs(queue - theirs.queue_bytes)) < allowed * theirs.queue_bytes.max()
+
+
+def test_fncc_agrees_with_its_simulation_at_each_hop():
+    table = fl.sweep(
+        fl.FlowJoin(scheme="fncc"), method="check", bottleneck_switch=[1, 2, 3], last_hop_speedup=[False, True]
+    )
+    for name in ("peak_queue", "notification_delay", "reaction_time"):
+        assert np.allclose(table[name], table[f"sim_{name}"], rtol=0.15, atol=0)
+    assert "no outside table exists" in fl.FlowJoin.evidence.detail
+    assert all(table.caveat.str.contains("no outside table"))
+
+
+def test_fnccs_two_mechanisms_switch_apart():
+    join = fl.FlowJoin(scheme="fncc", bottleneck_switch=3)
+    peaks = fl.sweep(join, method="simulate", ack_telemetry=[False, True], last_hop_speedup=[False, True]).peak_queue
+    assert peaks[0] == join.replace(scheme="hpcc").simulate().peak_queue
+    assert peaks[3] < min(peaks[1], peaks[2]) <= max(peaks[1], peaks[2]) < peaks[0]
+
+
+@pytest.mark.parametrize("scheme", ["hpcc", "fncc"])
+def test_the_timeline_ends_when_the_simulated_sender_hears(scheme):
+    join = fl.FlowJoin(scheme=scheme, switches=6, bottleneck_switch=2)
+    timeline = join.predict().tables["timeline"]
+    assert list(timeline.node) == ([2, 1, 0] if scheme == "fncc" else [*range(2, 8), *range(6, -1, -1)])
+    assert timeline.time.iloc[-1] == pytest.approx(join.simulate().notification_delay, rel=0.05)
+
+
+@given(st.sampled_from(ALL), st.integers(2, 12), st.integers(1, 400_000), st.integers(20_000, 2_000_000))
+def test_bytes_are_conserved_and_pfc_drops_nothing(scheme, senders, size, shared):
+    buffer = shared + (senders + 1) * (4096 + 3 * 18750)
+    result = fl.Incast(scheme=scheme, senders=senders, flow_size=size, buffer=buffer).simulate(**QUICK)
+    assert list(result.tables["flows"].received) == [size] * senders
+    assert result.tables["flows"].completion_time.max() >= size * senders / 2 / 12.5e9
+    assert result.peak_queue <= buffer
+    assert not result.caveats
+
+
+def test_too_little_headroom_would_drop():
+    assert "dropped" in fl.Incast(buffer="500 kB", headroom="10 kB").simulate().caveats[0]
+
+
+@pytest.mark.parametrize("scheme", ALL)
+def test_equal_flows_get_equal_shares(scheme):
+    assert fl.Incast(scheme=scheme, senders=4, flow_size="40 MB").simulate(**QUICK).fairness > 0.97
+
+
+@pytest.mark.parametrize("scheme", ALL)
+def test_a_late_flow_converges_to_the_rate_of_an_early_one(scheme):
+    # They end together only if their rates become equal. HPCC's additive increase does that, slowly at its default.
+    flows = {"src": [2, 3], "dst": [1, 1], "size": [101_000_000, 100_000_000], "start": [0, 85e-6]}
+    tree = fl.FatTreeFlows(scheme=scheme, flows=flows, additive_increase="400 Mb/s")
+    early, late = tree.simulate(**QUICK).tables["flows"].eval("start + completion_time")
+    assert early == pytest.approx(late, rel=0.1)
+
+
+def halve_on_mark(sender, knobs, now):
+    if sender.flagged and sender.acked > sender.mark:
+        sender.rate, sender.mark = sender.rate / 2, sender.sent
+
+
+def test_a_researchers_own_scheme(request):
+    fl.register_scheme(fl.Scheme("halving", halve_on_mark, windowed=False))
+    request.addfinalizer(lambda: SCHEMES.pop("halving"))
+    check = fl.cross_check(fl.FlowJoin(scheme="halving"), **QUICK)
+    assert check.verdict("reaction_time") == "agree"
+    assert np.log2(12.5e9 / check.tables["trace"].rate_a.iloc[-1]) in (1, 2, 3, 4)
+    assert "built-in scheme" in check.prediction.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "message"),
+    [
+        (fl.FlowJoin, {"bottleneck_switch": 4}, "beyond the path"),
+        (fl.Incast, {"buffer": "1 MB"}, "leaves nothing to share"),
+        (fl.Incast, {"ecn_max": "100 kB"}, "above ecn_min"),
+        (fl.Incast, {"link_rate": "100 us"}, "expected a bandwidth"),
+        (fl.FatTreeFlows, {"radix": 5}, "even"),
+    ],
+)
+def test_values_that_do_not_go_together(model, values, message):
+    with pytest.raises(fl.FabriclabError, match=message):
+        model(**values)
