@@ -11,7 +11,8 @@ SCHEMES = ["dcqcn", "dcqcn_window", "hpcc", "fncc"]
 def report(name: str, ours: pd.Series, theirs: pd.Series) -> None:
     errors = abs(ours / theirs - 1).dropna()
     print(
-        f"{name}, {len(errors)} cases: median {errors.median():.1%}, 9 in 10 within {errors.quantile(0.9):.1%}, worst {errors.max():.1%}"
+        f"{name}, {len(errors)} cases: median {errors.median():.1%}, "
+        f"9 in 10 within {errors.quantile(0.9):.1%}, worst {errors.max():.1%}"
     )
 
 
@@ -26,14 +27,11 @@ def tables() -> None:
             report(f"{name}: {column}", table[column], table[f"ref_{column.removeprefix('sim_')}"])
     for column in ("pauses", "sim_pauses"):
         right = (small[column] > 0) == (small.ref_pauses > 0)
-        print(
-            f"{column} is right about a pause, by whether ns-3 paused: {right.groupby(small.ref_pauses > 0).mean().to_dict()}"
-        )
+        print(f"{column} is right, by whether ns-3 paused:", right.groupby(small.ref_pauses > 0).mean().to_dict())
     for name, table in [("small buffers", small), ("default buffers", incasts)]:
         report(f"pause-free buffer, {name}", table.pause_free_buffer, table.sim_pause_free_buffer)
-        print(
-            f"  beyond 15%: {table.scheme[abs(table.pause_free_buffer / table.sim_pause_free_buffer - 1) > 0.15].value_counts().to_dict()}"
-        )
+        missed = abs(table.pause_free_buffer / table.sim_pause_free_buffer - 1) > 0.15
+        print("  beyond 15%:", table.scheme[missed].value_counts().to_dict())
 
 
 def fncc() -> None:

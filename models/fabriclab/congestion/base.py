@@ -126,7 +126,7 @@ class CongestionModel(Model):
             raise FabriclabError("minimum_rate is above link_rate; lower it")
         if np.any(given[B] <= (set_aside := self.most_ports() * (given[H] + RESERVE))):
             raise FabriclabError(
-                f"buffer: {units.show(np.min(given[B]), 'B')} leaves nothing to share, since a switch's ports set aside "
+                f"buffer: {units.show(np.min(given[B]), 'B')} leaves nothing to share, since the ports set aside "
                 f"{units.show(np.max(set_aside), 'B')} as headroom and reserve"
             )
 

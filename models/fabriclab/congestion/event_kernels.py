@@ -13,8 +13,9 @@ from fabriclab.engine.jit import lean
 
 Array = NDArray[Any]
 Record = Any
-u4, i4 = np.uint32, np.int32
-i8: Any = np.int64  # to Numba, the same as int
+u4: Any = np.uint32  # an unsigned index spares Numba its test for a negative one
+i4: Any = np.int32
+i8: Any = np.int64
 NEVER = 2**62
 DATA, ACK, PAUSE, RESUME = range(4)
 ARRIVALS, FULL_SIZE, ACK_SIZE = range(3)
@@ -83,7 +84,7 @@ def new_packet(net: Net, kind: int, size: int) -> int:
     packet = net.packets[index]
     state.free, state.spare = packet.next, state.spare - 1
     packet.kind, packet.size, packet.hop, packet.flagged, packet.saw = kind, size, 0, 0, 0
-    return index  # type: ignore[return-value]
+    return index
 
 
 @lean

@@ -129,7 +129,10 @@ class FatTreeFlows(CongestionModel):
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         yield from super().caveats()
         given = self.givens()
-        yield True, "a queueing estimate: the mean slowdown is typically off by a tenth, and the percentiles by a fifth"
+        yield (
+            True,
+            "a rough estimate: the mean is typically off by a tenth, and a percentile by a fifth or up to twofold",
+        )
         if self.flows is None:
             yield self.load > 0.7, "above a load of 0.7 the slowdown grows with the duration; simulate"
         usual_queue = given[base.K_max] if self._scheme.feedback == "ecn" else 2 * self.link_rate * given[base.T]

@@ -135,6 +135,10 @@ class FlowJoin(CongestionModel):
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         yield from super().caveats()
         given = self.givens()
+        yield (
+            self.link_rate * given[base.T] < 20 * PAYLOAD,
+            "a window holds only a few packets here, which a fluid ignores",
+        )
         yield self.predict().peak_queue > given[base.B] / 6, "this queue may trigger PFC, which the closed form ignores"
 
     def tabulate(self) -> dict[str, pd.DataFrame]:

@@ -1,4 +1,4 @@
-"""Rate and queue over time at one bottleneck, in milliseconds of work. It has no packets, and nothing in it is random."""
+"""Rate and queue over time at one bottleneck, from a delayed fluid model: no packets, and nothing random."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Group(NamedTuple):
 
 
 class Fluid(NamedTuple):
-    times: NDArray[np.float64]
+    times: NDArray[np.floating]
     queue: NDArray[np.float64]
     left: NDArray[np.float64]  # bytes that the bottleneck has sent
     rates: NDArray[np.float64]  # [group, time]

@@ -12,7 +12,8 @@ Array = NDArray[Any]
 # Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
 GROUP = floats("count start size to_port to_ack to_news marks_due finish")
 LINK = floats(
-    "step capacity packet payload_share window ecn_min ecn_max ecn_probability pause_at resume_at pause_delay hop pauses"
+    "step capacity packet payload_share window ecn_min ecn_max ecn_probability "
+    "pause_at resume_at pause_delay hop pauses"
 )
 
 

@@ -69,6 +69,12 @@ def _fluid(
     return fluid.solve(settings, capacity, (group,), pause_at=pause_at, resume_at=max(resume_at, 0))
 
 
+def _highest_queue(*inputs: Any) -> float:
+    """Over the whole run, without PFC."""
+    unpaused: Any = (*inputs[:-1], math.inf)
+    return _fluid(*unpaused).queue.max()
+
+
 class Incast(CongestionModel):
     """The queue, the pauses and the completion time when many senders start at once towards one receiver."""
 
@@ -125,7 +131,7 @@ class Incast(CongestionModel):
             _PEAKS[limit],
             Formula(Q_ever, Q_free, "No later peak is higher")
             if self._scheme.windowed
-            else from_fluid(Q_ever, lambda *inputs: _fluid(*inputs[:-1], math.inf).queue.max()),
+            else from_fluid(Q_ever, _highest_queue),
             *_PFC,
             from_fluid(pauses, lambda *inputs: inputs[1] * max(1, _fluid(*inputs).pauses)),
             from_fluid(t_done, lambda *inputs: _fluid(*inputs).finish),

@@ -42,7 +42,7 @@ def _nothing(sender: Any, knobs: Any, now: float) -> None:
 
 @dataclass(frozen=True)
 class Scheme:
-    """`on_ack` runs at each ACK. `catch_up` runs before that and before each packet, for timers that have fallen due."""
+    """`on_ack` runs at each ACK. `catch_up` runs before that and before each packet, for timers that are due."""
 
     name: str
     on_ack: Law

@@ -37,23 +37,28 @@ PER_FLOW = [
         "geometric counts. Its first window goes at line rate",
     ),
     Formula(slowdown, 1 + (t_queue + t_share) / t_ideal, "Its mean slowdown"),
-    Formula(shape, 1 + 3 * S / (S + W0), "The excess has a gamma distribution, narrower for a flow that lasts longer"),
+    Formula(
+        shape,
+        sp.S.Half + 2 * S / (S + W0),
+        "The excess has a gamma distribution, narrower for a flow that lasts longer",
+    ),
 ]
 
 
 def estimate(
     settings: Settings, sizes: Any, loads: NDArray[np.float64], others: NDArray[np.float64], weights: Any
 ) -> pd.DataFrame:
-    """A row a flow. `loads` are its links', nan past its last, and `others` their parts that come in by another port."""
+    """A row a flow. `loads` are its links', or nan, and `others` their shares that come in by another port."""
     window = settings.link_rate * settings.round_trip
     feedback, share = settings.scheme.feedback, np.nan_to_num(np.minimum(loads, BUSIEST))
     others = share * np.nan_to_num(others)
     # Many flows have the same loads, and a weighted sum tells the rows apart.
     _, first, which = np.unique(share @ np.sqrt([2, 3, 5, 7, 11, 13]), return_index=True, return_inverse=True)
-    sharing = 1 + sum(1 - np.prod(1 - share[first] ** count, axis=1) for count in range(1, 64))
+    sharing: Any = 1 + sum(1 - np.prod(1 - share[first] ** count, axis=1) for count in range(1, 64))
     # News that comes back on ACKs takes half as long, so a queue is answered a quarter of a round trip sooner.
     unchecked = np.minimum(sizes, window * (0.75 if feedback == "ack_telemetry" else 1)).astype(float)
-    standing = min(settings.ecn_min, window / 2 if settings.scheme.windowed else np.inf) * (feedback == "ecn")
+    # A marked queue swings above its threshold, unless the windows end first. Both factors come from our simulator.
+    standing = min(1.5 * settings.ecn_min, 0.75 * window if settings.scheme.windowed else np.inf) * (feedback == "ecn")
     given = {
         S: sizes,
         links: np.sum(loads >= 0, axis=1),

@@ -13,11 +13,19 @@ from fabriclab.core.parameters import Number, is_blank
 from fabriclab.readers.csv import read_csv
 from fabriclab.readers.measurements import dataset
 
+
+class _Percent(Number):
+    """A number of percent, with or without the sign."""
+
+    def parse(self, value: Any) -> Any:
+        return super().parse(value.removesuffix("%") if isinstance(value, str) else value)
+
+
 NAMED = ("websearch", "fb_hadoop")
 _INDEX = Number(None, "A host or a switch", whole=True, at_most=1e9)
 _SIZES = {
     "size": Number(None, "A flow's payload", unit="B", at_most=1e13),
-    "cdf_pct": Number(None, "Percent no larger"),
+    "cdf_pct": _Percent(None, "Percent no larger"),
 }
 _FLOWS = dict.fromkeys(["src", "dst", "agg_choice", "core_choice"], _INDEX) | {
     "size": Number(None, "Payload", unit="B", whole=True, at_least=1, at_most=1e13),

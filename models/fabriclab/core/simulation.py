@@ -72,7 +72,7 @@ def refuse_if_too_large(plan: Plan, max_events: float | str, max_memory: float |
     if events > float(max_events):
         raise FabriclabError(
             f"the simulation is too large: it needs about {events:.2g} events, and the limit is {max_events:.2g}. "
-            "Use the closed form, a shorter length (--length), or raise max_events (--max-events)"
+            "Use the closed form or a shorter run, or raise max_events (--max-events)"
         )
 
 
