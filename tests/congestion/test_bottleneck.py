@@ -114,7 +114,7 @@ def halve_on_mark(sender, knobs, now):
 def test_a_researchers_own_scheme(request):
     fl.register_scheme(fl.Scheme("halving", halve_on_mark, windowed=False))
     request.addfinalizer(lambda: SCHEMES.pop("halving"))
-    check = fl.cross_check(fl.FlowJoin(scheme="halving"), **QUICK)
+    check = fl.cross_check(fl.FlowJoin(scheme="halving"))
     assert check.verdict("reaction_time") == "agree"
     assert np.log2(12.5e9 / check.tables["trace"].rate_a.iloc[-1]) in (1, 2, 3, 4)
     assert "built-in scheme" in check.prediction.caveats[0]
