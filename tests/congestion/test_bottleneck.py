@@ -133,3 +133,11 @@ def test_a_researchers_own_scheme(request):
 def test_values_that_do_not_go_together(model, values, message):
     with pytest.raises(fl.FabriclabError, match=message):
         model(**values)
+
+
+def test_a_fit_finds_ns3s_link_delay():
+    rows = fl.dataset("incast").query(
+        "scheme == 'hpcc' and link_rate == 12.5e9 and link_delay == 1e-6 and flow_size == 1e6"
+    )
+    fit = fl.fit(fl.Incast, rows[["senders", "ref_peak_queue"]])
+    assert fit.model.link_delay == pytest.approx(1e-6, rel=0.05)

@@ -98,3 +98,9 @@ def test_a_drift_swings_from_half_to_double():
         fl.MeshBurst(side=2, traffic="bitcomp", schedule="drift", period=5).simulate().tables["steps"].packets_per_node
     )
     assert (len(packets), packets.min(), packets.max()) == (20, 32, 128)
+
+
+def test_a_burst_with_a_schedule_can_be_fitted():
+    burst = fl.MeshBurst(schedule=pd.DataFrame({"traffic": ["neighbor"]}), timesteps=2)
+    measured = fl.sweep(burst.replace(router_delay=2), method="simulate", side=[4, 8])
+    assert fl.fit(burst, measured[["side", "finish_cycle"]]).model.router_delay == 2

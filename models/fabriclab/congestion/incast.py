@@ -111,7 +111,8 @@ class Incast(CongestionModel):
     )
     evidence = Evidence("outside simulator", f"DCQCN and HPCC match the HPCC authors' ns-3. {base.NO_OUTSIDE_TABLE}")
     usual_axis = "senders"
-    fitting = Fitting(free=["link_delay"])
+    # A window is a whole number of packets, so the peak is a staircase, and its slope leads nowhere.
+    fitting = Fitting(free=["link_delay"], guess=lambda rows: {"link_delay": list(np.geomspace(1e-7, 3e-5, 300))})
 
     def longest_path(self) -> Numeric:
         return 2

@@ -169,7 +169,11 @@ class Model:
         """The model at each point of its arrays in turn."""
         arrays = {name: np.broadcast_to(value, self.array_shape) for name, value in self._arrays().items()}
         for index in np.ndindex(self.array_shape):
-            yield self.replace(**{name: array[index] for name, array in arrays.items()})
+            values = {name: float(array[index]) for name, array in arrays.items()}
+            counts = [
+                name for name, value in values.items() if self.numeric_parameter(name).whole and value.is_integer()
+            ]
+            yield self.relaxed(values | {name: int(values[name]) for name in counts})
 
     def predict_along(self, parameter: str, values: Numeric, metric: str) -> Numeric:
         """The metric at each value of one parameter, and nan at those that do not go with the other parameters."""

@@ -40,11 +40,13 @@ def _boundary(model: Model, parameter: str, kind: Number, name: str, wanted: flo
 
     own = model.settings()[parameter]
     centre = own if own and math.isfinite(own) else 1
-    scan = np.clip(centre * np.geomspace(1e-9, 1e9, 145), kind.at_least, kind.at_most)
-    scan = np.unique(np.append(np.rint(scan) if kind.whole else scan, scan[0] if kind.positive else kind.at_least))
-    values = model.predict_along(parameter, scan, name)
-    scan, values = scan[~np.isnan(values)], values[~np.isnan(values)]
-    changes = np.flatnonzero(np.diff(meets(values)))
+    for reach in (8, 1e9):  # the near values first, since a far one may be a very large model
+        scan = np.clip(centre * np.geomspace(1 / reach, reach, 145), kind.at_least, kind.at_most)
+        scan = np.unique(np.append(np.rint(scan) if kind.whole else scan, scan[0] if kind.positive else kind.at_least))
+        values = model.predict_along(parameter, scan, name)
+        scan, values = scan[~np.isnan(values)], values[~np.isnan(values)]
+        if len(changes := np.flatnonzero(np.diff(meets(values)))):
+            break
     if not len(changes):
         raise FabriclabError(
             f"{'every' if meets(values[0]) else 'no'} {parameter} gives {name} of "
