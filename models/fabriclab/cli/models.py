@@ -10,10 +10,9 @@ import pandas as pd
 from fabriclab.cli import output, words
 from fabriclab.cli.cases import Cases
 from fabriclab.core import catalogue, display, files
-from fabriclab.core.errors import located, unknown
+from fabriclab.core.errors import unknown
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import is_blank
-from fabriclab.study.cases import columns_of
+from fabriclab.study.cases import columns_of, points_of
 from fabriclab.study.check import cross_check
 from fabriclab.study.fitted import load_fit
 from fabriclab.study.sweep import beside
@@ -126,13 +125,9 @@ def _brief(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _points(cases: Cases) -> list[Model]:
-    points = {}
+    points: dict[int, Model] = {}
     for positions, model in cases.models():
-        for position in positions:
-            (row,) = cases.table.iloc[[position]].to_dict("records")
-            with located(cases.table.index[position]):
-                given = {name: cell for name, cell in row.items() if name in model.parameters() and not is_blank(cell)}
-                points[position] = model.replace(**given)
+        points |= {positions[at]: point for at, point in points_of(model, cases.table.iloc[positions]).items()}
     return [points[position] for position in sorted(points)]
 
 

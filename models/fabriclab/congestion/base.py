@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from fabriclab.congestion.schemes import BUILT_IN, SCHEMES, Scheme
-from fabriclab.congestion.settings import PAYLOAD, RESERVE, Settings
+from fabriclab.congestion.settings import PAYLOAD, RESERVE, Settings, header_and_ack
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula
@@ -31,7 +31,7 @@ NO_OUTSIDE_TABLE = "For FNCC no outside table exists: it is our reading of the a
 
 
 def _sending_time(size: Any) -> Any:
-    return sp.Piecewise((sp.Max(1, sp.floor(size / (C * tick) + 1e-6)) * tick, tick > 0), (size / C, True))
+    return sp.Max(1, sp.floor(size / (C * tick) + 1e-6)) * tick
 
 
 WIRE = [
@@ -114,9 +114,9 @@ class CongestionModel(Model):
         given.setdefault(K_min, 4e5 * rate / HUNDRED_GIGABIT)
         given.setdefault(K_max, np.maximum(4 * given[K_min], 1))
         given.setdefault(R_ai, 4e-4 * rate)
-        wire = Settings(self._scheme, *[0] * (len(Settings._fields) - 1))
+        header, ack = header_and_ack(self._scheme)
         given[T] = self.longest_path() * (2 * self.link_delay + PAYLOAD / rate)
-        return given | {L: PAYLOAD + wire.header, A: wire.ack}
+        return given | {L: PAYLOAD + header, A: ack}
 
     def check(self) -> None:
         given = self.givens()
@@ -143,9 +143,8 @@ class CongestionModel(Model):
     def _settings(self, values: Sequence[float] | None = None) -> Settings:
         """At a single point, or from the values of KNOBS."""
         if values is None:
-            if self.array_shape:
-                raise FabriclabError(f"this needs a single point, but the model holds arrays: {self!r}")
-            values = [self.givens()[symbol] for symbol in KNOBS]
+            given = self._givens_at_a_point()
+            values = [given[symbol] for symbol in KNOBS]
         return Settings(self._scheme, *map(float, values), float(self.scheme == "fncc" and self.last_hop_speedup))  # type: ignore[call-arg]
 
     def _pointwise(self, function: Callable[..., float]) -> Callable[..., Numeric]:

@@ -4,25 +4,16 @@ All links have one delay, and nearly all packets one of two sizes, so most event
 were made, and wait in plain lists. Only the rest, at most one a port, need a tournament.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fabriclab.engine.jit import lean
+from fabriclab.engine.records import Array, Record, i4, i8, record, u4
 
-Array = NDArray[Any]
-Record = Any
-u4: Any = np.uint32  # an unsigned index spares Numba its test for a negative one
-i4: Any = np.int32
-i8: Any = np.int64
 NEVER = 2**62
 DATA, ACK, PAUSE, RESUME = range(4)
 ARRIVALS, FULL_SIZE, ACK_SIZE = range(3)
-
-
-def record(*groups: tuple[str, Any]) -> np.dtype[Any]:
-    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
 
 
 # Lists are linked through `next`. Element 0 of each array is unused, so 0 ends a list.
@@ -35,7 +26,7 @@ PORT = record(
     ("next sending opposite switch open_flows", u4),
     ("paused pausing", np.uint8),
 )
-FLOW = record(("start size sent acked received last_sent allowed finish", i8), ("next links last_size", u4))
+FLOW = record(("start size sent acked received last_sent allowed finish", i8), ("next last_size", u4))
 STATE = record(
     ("now order free spare started finished hops pauses dropped delay tick header ack counter_step headroom", i8),
     ("full_time ack_time watched joiner onset window peak notified reacted noted needed", i8),

@@ -245,7 +245,7 @@ def _listed_loads(nodes: Any, offered: Any) -> tuple[Any, Any]:
         which = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
         return np.bincount(which.ravel(), (offered[:, None] * used).ravel())[which]
 
-    loads = np.maximum(total(links) - offered[:, None], 0)
-    return np.where(used, loads, np.nan), np.where(
-        used, (total(links) - total(turns)) / np.maximum(loads, 1e-12), 0
-    ).clip(0, 1)
+    on_link = total(links)
+    loads = np.maximum(on_link - offered[:, None], 0)
+    others = (on_link - total(turns)) / np.maximum(loads, 1e-12)
+    return np.where(used, loads, np.nan), np.where(used, others, 0).clip(0, 1)

@@ -118,8 +118,8 @@ class FlowJoin(CongestionModel):
             )
 
     def formulas(self) -> Iterable[Formula]:
-        def from_fluid(symbol: sp.Symbol, measure: Any, **where: Any) -> Solved:
-            return Solved(symbol, fluid.EQUATIONS, fluid.MEANING, self._pointwise(measure), _FLUID_INPUTS, **where)
+        def from_fluid(symbol: sp.Symbol, measure: Any) -> Solved:
+            return Solved(symbol, fluid.EQUATIONS, fluid.MEANING, self._pointwise(measure), _FLUID_INPUTS)
 
         yield from WIRE
         yield _BACK

@@ -3,17 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fabriclab.congestion.schemes import BYTES, QUEUE, TIME, floats
+from fabriclab.congestion.schemes import BYTES, QUEUE, TIME
 from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.records import Array, record
 
-Array = NDArray[Any]
 # Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
-GROUP = floats("count start size to_port to_ack to_news marks_due finish")
-LINK = floats(
-    "step capacity packet payload_share window ecn_min ecn_max ecn_probability "
-    "pause_at resume_at pause_delay hop pauses"
+GROUP = record(("count start size to_port to_ack to_news marks_due finish", float))
+LINK = record(
+    ("step capacity packet payload_share window ecn_min ecn_max ecn_probability", float),
+    ("pause_at resume_at pause_delay hop pauses", float),
 )
 
 

@@ -13,14 +13,13 @@ from fabriclab.congestion.event_kernels import (
     PAUSE,
     RESUME,
     Net,
-    Record,
     append,
     pop,
-    u4,
 )
 from fabriclab.congestion.schemes import BYTES, QUEUE, TIME
 from fabriclab.congestion.settings import PAUSE_FRAME, PAYLOAD, RESERVE, RESUME_BELOW, SHARE
 from fabriclab.engine.jit import kernel, lean
+from fabriclab.engine.records import Record, u4
 
 Laws = Any  # a scheme's on_ack and catch_up
 

@@ -10,28 +10,23 @@ from typing import Any, Literal
 import numpy as np
 
 from fabriclab.core.errors import FabriclabError, unknown
+from fabriclab.engine.records import i8, record
 
 MOST_SWITCHES = 10
 STAMP = TIME, BYTES, QUEUE = range(3)
-_STAMPS = (float, (MOST_SWITCHES, len(STAMP)))
 
 
-def floats(names: str, *others: Any) -> np.dtype[Any]:
-    return np.dtype([*((name, float) for name in names.split()), *others], align=True)
-
-
-SENDER = floats(
+SENDER = record(
     # The rate, and the payload so far. Then what the latest ACK says: an ECN flag, and the receiver's open flows.
-    "rate sent acked flagged peers "
+    ("rate sent acked flagged peers", float),
     # The scheme's own, which start at 0.
-    "target level mark stage alpha_due decrease_due increase_due flag_for_alpha flag_for_decrease",
-    ("switches", np.int64),
-    ("news", *_STAMPS),  # the latest ACK's stamp from each switch on the path
-    ("saved", *_STAMPS),
+    ("target level mark stage alpha_due decrease_due increase_due flag_for_alpha flag_for_decrease", float),
+    ("switches", i8),
+    ("news saved", (float, (MOST_SWITCHES, len(STAMP)))),  # news is the latest ACK's stamp from each switch
 )
-KNOBS = floats(
-    "link_rate minimum_rate round_trip target_utilisation additive_increase last_hop_speedup "
-    "alpha_period decrease_period increase_period alpha_gain clock_tick"
+KNOBS = record(
+    ("link_rate minimum_rate round_trip target_utilisation additive_increase last_hop_speedup", float),
+    ("alpha_period decrease_period increase_period alpha_gain clock_tick", float),
 )
 Law = Callable[[Any, Any, float], None]
 

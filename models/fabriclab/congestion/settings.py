@@ -10,6 +10,10 @@ PAYLOAD, HEADER, TELEMETRY, ACK, TELEMETRY_ACK, PAUSE_FRAME = 1000, 48, 42, 60, 
 RESERVE, RESUME_BELOW, SHARE = 4096, 3072, 8  # a port may use an eighth of the shared buffer that is free
 
 
+def header_and_ack(scheme: Scheme) -> tuple[int, int]:
+    return (HEADER, ACK) if scheme.feedback == "ecn" else (HEADER + TELEMETRY, TELEMETRY_ACK)
+
+
 class Settings(NamedTuple):
     scheme: Scheme
     link_rate: float
@@ -33,11 +37,11 @@ class Settings(NamedTuple):
 
     @property
     def header(self) -> int:
-        return HEADER + TELEMETRY * (self.scheme.feedback != "ecn")
+        return header_and_ack(self.scheme)[0]
 
     @property
     def ack(self) -> int:
-        return ACK if self.scheme.feedback == "ecn" else TELEMETRY_ACK
+        return header_and_ack(self.scheme)[1]
 
     def knobs(self) -> Any:
         return np.array([tuple(getattr(self, name) for name in KNOBS.names or ())], KNOBS)

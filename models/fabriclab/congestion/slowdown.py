@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import sympy as sp
 from numpy.typing import NDArray
-from scipy.special import gammaincc
 
 from fabriclab.congestion.base import W0, C, d, h
 from fabriclab.congestion.settings import HEADER, PAYLOAD, Settings
 from fabriclab.core.formulas import Formula, Sheet
+from fabriclab.core.queueing import gamma_mixture_quantile
 
 BUSIEST = 0.9
 SIZE_BINS = (0, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, np.inf)
@@ -83,12 +83,7 @@ def quantile(flows: pd.DataFrame, share: float) -> float:
     flows = flows.iloc[:: max(1, len(flows) // 2000)]
     shapes, weights = flows["shape"].to_numpy(), flows["weight"].to_numpy()
     scales = np.maximum(flows["slowdown"].to_numpy() - 1, 1e-12) / shapes
-    low, high = 0.0, 30 * np.max(scales * shapes)
-    for _ in range(30):
-        middle = (low + high) / 2
-        beyond = np.average(gammaincc(shapes, middle / scales), weights=weights)
-        low, high = (middle, high) if beyond > 1 - share else (low, middle)
-    return 1 + high
+    return 1 + gamma_mixture_quantile(share, weights, 0.0, shapes, scales, 30 * np.max(scales * shapes))
 
 
 def by_size(flows: pd.DataFrame, percentile: Any) -> pd.DataFrame:

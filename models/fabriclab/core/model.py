@@ -222,6 +222,11 @@ class Model:
     def _own(cls) -> dict[str, Parameter]:
         return {field.name: field.metadata["parameter"] for field in dataclasses.fields(cls)}
 
+    def _givens_at_a_point(self) -> dict[sp.Symbol, Numeric]:
+        if self.array_shape:
+            raise FabriclabError(f"this needs a single point, but the model holds arrays: {self!r}")
+        return self.givens()
+
     def _arrays(self) -> dict[str, Numeric]:
         return {name: value for name, value in self.settings().items() if isinstance(value, np.ndarray)}
 

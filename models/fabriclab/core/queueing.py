@@ -47,3 +47,15 @@ def geometric_mean_index(ratio: Numeric, terms: Numeric) -> Numeric:
     log = np.log(ratio)
     exact = 1 / np.expm1(-log) - terms / np.expm1(-terms * log)
     return np.where(np.abs(log) * np.maximum(terms, 1) < 1e-4, (terms - 1) / 2 + (terms**2 - 1) * log / 12, exact)
+
+
+def gamma_mixture_quantile(
+    share: float, weights: Numeric, starts: Numeric, shapes: Numeric, scales: Numeric, high: float
+) -> float:
+    """The value that this share of a mixture of shifted gamma distributions stays below. It is at most `high`."""
+    low = np.min(starts)
+    for _ in range(40):
+        middle = (low + high) / 2
+        beyond = weights @ gammaincc(shapes, np.maximum(middle - starts, 0) / scales) / weights.sum()
+        low, high = (middle, high) if beyond > 1 - share else (low, middle)
+    return float(high)

@@ -21,7 +21,7 @@ _setting_cache_folder = threading.Lock()
 
 def sources_digest(package: Path) -> str:
     """Numba misses a change to a helper in another module, so the cache is keyed by all kernel sources at once."""
-    patterns = ["*/*kernels.py", "*/*formulas.py", "*/grid.py", "*/settings.py", "*/schemes.py", "engine/jit.py"]
+    patterns = ["*/*kernels.py", "*/*formulas.py", "*/grid.py", "*/settings.py", "*/schemes.py", "engine/*.py"]
     sources = sorted(path for pattern in patterns for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 

@@ -117,9 +117,7 @@ class MeshModel(Model):
 
     def chip(self) -> tuple[Network, Traffic]:
         """The network and the traffic, at a single point."""
-        if self.array_shape:
-            raise FabriclabError(f"this needs a single point, but the model holds arrays: {self!r}")
-        given = self.givens()
+        given = self._givens_at_a_point()
         return self._chip_of([given[symbol] for symbol in CHIP])
 
     def _chip_of(self, values: Sequence[float]) -> tuple[Network, Traffic]:

@@ -13,8 +13,8 @@ S0, s0, S_src = sp.symbols("S_0 s_0 S_src")
 lam, p, n, lam_others, s_next, e_next, kappa_next, tau_next = sp.symbols("lambda p n lambda' s' e' kappa' tau'")
 a, z, felt, rho_others, u_others = sp.symbols("a z b rho' u'")
 d, d_fresh, d_mixing, e_ahead, t_turn, tau_ahead, t_most = sp.symbols("d d_fresh d_mix e_next t tau_next t_max")
-t_port, C, rho, e, s, kappa, tau, w_head, fresh, q, q_own, w, stall = sp.symbols(
-    "t_port C rho e s kappa tau w_head f q q_s w stall"
+t_port, C, rho, e, s, kappa, tau, w_head, fresh, q, w, stall = sp.symbols(
+    "t_port C rho e s kappa tau w_head f q w stall"
 )
 S, w_src, mu, taken, delta, spread, w_on, room, w_inside = sp.symbols("S w_src mu mu_lost delta v w_on m w_back")
 full = sp.Symbol("phi")

@@ -93,7 +93,7 @@ def _listed(traffic: Traffic) -> tuple[NDArray[np.int64], NDArray[np.int64], NDA
 def _wired(kernels: Any, network: Network) -> Any:
     nodes = np.arange(network.nodes)
     state, routers = np.zeros(1, kernels.STATE), np.zeros(network.nodes, kernels.ROUTER)
-    _set(state, lanes=network.lanes, depth=network.buffer_flits, width=network.width, height=network.height)
+    _set(state, depth=network.buffer_flits, width=network.width, height=network.height)
     _set(state, delay=network.router_delay, credit_delay=network.round_trip - network.router_delay)
     routers["y"], routers["x"] = np.divmod(nodes, network.width)
 

@@ -6,30 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.engine.jit import lean
+from fabriclab.engine.records import Array, Record, i4, i8, record, u4
 from fabriclab.mesh import router_kernels as routers
 from fabriclab.mesh.grid import CHANNELS, INJECT
-from fabriclab.mesh.router_kernels import Array, Fabric, Record, first_from, i8, record, u4
+from fabriclab.mesh.router_kernels import Fabric, first_from
 
 # Packets are created by `clock`, which runs at `pace` times the routers' cycles. A `stride` of 0 is steady traffic.
 RULES = record(
-    clock=float,
-    pace=float,
-    stop_chance=float,
-    burst_rate=float,
-    hot_share=float,
-    **dict.fromkeys(["hot_node", "halo", "packet_flits", "stride", "unsent", "count_before", "counted"], i8),
+    ("clock pace stop_chance burst_rate hot_share", float),
+    ("hot_node halo packet_flits stride unsent count_before counted", i8),
 )
 # A core's queue is never stored: it knows when its next packet is due, and draws the one after as it sends that.
 CORE = record(
-    random=np.uint64,
-    due=float,
-    rate=float,
-    packets=i8,
-    column_packets=i8,
-    row_flits=i8,
-    started=i8,
-    flits_left=np.int32,
-    lane=np.int32,
+    ("random", np.uint64),
+    ("due rate", float),
+    ("packets column_packets row_flits started", i8),
+    ("flits_left lane", i4),
 )
 
 

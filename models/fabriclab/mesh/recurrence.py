@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import gammaincc
 
+from fabriclab.core.queueing import gamma_mixture_quantile
 from fabriclab.mesh import flows
 from fabriclab.mesh.grid import EAST, INJECT, NORTH, SOUTH, WEST, Network, Sources, channel_table
 from fabriclab.mesh.traffic import Traffic
@@ -94,12 +94,7 @@ def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) 
     first, second = (np.bincount(hops, weights * each)[taken] / share[taken] for each in (means, variances + means**2))
     first = np.maximum(first, 1e-9)
     scale, starts = np.maximum(second - first**2, 1e-12) / first, unloaded + network.router_delay * taken
-    low, high = starts.min(), np.max(starts + 100 * first)
-    for _ in range(40):
-        middle = (low + high) / 2
-        beyond = share[taken] @ gammaincc(first / scale, np.maximum(middle - starts, 0) / scale) / share.sum()
-        low, high = (middle, high) if beyond > 0.01 else (low, middle)
-    return float(high)
+    return gamma_mixture_quantile(0.99, share[taken], starts, first / scale, scale, np.max(starts + 100 * first))
 
 
 def _along_paths(traffic: Traffic, values: list[NDArray[Any]]) -> tuple[Any, Any, list[Any]]:

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import NDArray
 
 from fabriclab.core.formulas import Formula
 from fabriclab.engine.jit import generated, kernel, lean
+from fabriclab.engine.records import Array, record
 from fabriclab.mesh import channel_formulas as f
 from fabriclab.mesh.grid import EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
 
-Array = NDArray[Any]
 # What the pass keeps of each channel. The waits are for one of its packets: inside the network, and in the core.
-CHANNEL = np.dtype(
-    [(name, float) for name in ["flow", "s", "e", "kappa", "tau", "rho", "stall", "wait", "core_wait", "span"]]
-)
+CHANNEL = record(("flow s e kappa tau rho stall wait core_wait span", float))
 
 _MESH = (f.L, f.V, f.B, f.R, f.T_on, f.r_on, f.g)
 _FIXED = (*_MESH, f.S0, f.s0, f.S_src)
@@ -59,7 +56,7 @@ _link = _function([_FIXED, f.lam, _SUMS], f.CHANNEL, _KEPT)
 _source = _function(
     [_FIXED, f.lam, _SUMS],
     [*f.CHANNEL, *f.SOURCE, *f.BURSTS],
-    [f.lam * sp.Max(f.C, f.S), f.lam * (sp.Max(f.s, f.S) - f.L), f.w_head, f.w_src, f.w_on, f.w_inside, f.tau],
+    [f.lam * sp.Max(f.C, f.S), f.lam * (sp.Max(f.s, f.S) - f.L), f.w_head, f.w_src, f.w_on, f.w_inside],
 )
 
 
@@ -113,7 +110,7 @@ def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float,
             source = channels[y, x, INJECT]
             if source.flow:
                 sums = _over_turns(fixed, rate, source.flow, turns[y, x, LOCAL], channels[y, x])
-                source.rho, stall, head, core, burst, inside, source.tau = _source(fixed, rate * source.flow, sums)
+                source.rho, stall, head, core, burst, inside = _source(fixed, rate * source.flow, sums)
                 if mesh[4] < 0.5:  # Bernoulli sources
                     burst = inside = 0.0
                 source.stall, source.wait = min(stall, 1), head + inside

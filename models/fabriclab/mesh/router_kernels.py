@@ -3,48 +3,23 @@
 Sets of ports and of lanes are bit masks.
 """
 
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from fabriclab.engine.jit import lean, lowest_bit
+from fabriclab.engine.records import Array, Record, i4, i8, record, u1, u2, u4
 from fabriclab.mesh.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, WEST
 
-Array = NDArray[Any]
-Record = Any
-
-
-def record(**fields: Any) -> np.dtype[Any]:
-    return np.dtype(list(fields.items()), align=True)
-
-
-u1, u2, u4, i4 = np.uint8, np.uint16, np.uint32, np.int32
-i8: Any = np.int64  # to Numba, the same as int
-STATE = record(
-    **dict.fromkeys(["now", "logged", "lanes", "depth", "width", "height", "delay", "credit_delay"], i8),
-    **dict.fromkeys(["radius", "counting", "peak_queue", "in_flight"], i8),
-)
+STATE = record(("now logged depth width height delay credit_delay radius counting peak_queue in_flight", i8))
 # A multicast flit has its origin in x and y, and a set of outputs in `output`.
-FLIT = record(created=i4, sent=i4, x=u2, y=u2, output=u1, tail=u1, along_y=u1)
-LANE = record(credits=i4, front=u4, back=u4, ready=i4, next_lane=i4)
+FLIT = record(("created sent", i4), ("x y", u2), ("output tail along_y", u1))
+LANE = record(("credits", i4), ("front back", u4), ("ready next_lane", i4))
 # A channel holds its sender's view of the lanes, and the input port at its far end.
 CHANNEL = record(
-    router=u4,
-    credited=u4,
-    owned=u4,
-    occupied=u4,
-    flits=u4,
-    stalls=u4,
-    port=u1,
-    first_free=u1,
-    first_input=u1,
-    first_lane=u1,
-    first_output=u1,
+    ("router credited owned occupied flits stalls", u4), ("port first_free first_input first_lane first_output", u1)
 )
-ROUTER = record(inputs=(u4, PORTS), queued=i4, x=u2, y=u2, occupied=u1, first_input=u1)
-EVENT = record(channel=u4, lane=u4)
-DELIVERY = record(created=i4, sent=i4, delivered=i4)
+ROUTER = record(("inputs", (u4, PORTS)), ("queued", i4), ("x y", u2), ("occupied first_input", u1))
+EVENT = record(("channel lane", u4))
+DELIVERY = record(("created sent delivered", i4))
 
 
 class Fabric(NamedTuple):

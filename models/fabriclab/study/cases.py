@@ -108,6 +108,14 @@ def batches(model: Model, cases: pd.DataFrame) -> Iterator[tuple[np.ndarray, Mod
         yield positions, batch
 
 
+def points_of(model: Model, cases: pd.DataFrame) -> dict[int, Model]:
+    """Each row's model, by its position."""
+    points: dict[int, Model] = {}
+    for positions, batch in batches(model, cases):
+        points |= zip(positions, batch.points() if batch.array_shape else [batch] * len(positions), strict=True)
+    return points
+
+
 def _blame(model: Model, rows: pd.DataFrame) -> None:
     """Raise the error of the first bad row, with its place."""
     for place, row in zip(rows.index, rows.to_dict("records"), strict=True):

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from fabriclab.core.errors import FabriclabError, located, unknown
 from fabriclab.core.files import PathLike
 from fabriclab.core.model import Model
-from fabriclab.study.cases import batches, grid, load_cases
+from fabriclab.study.cases import batches, grid, load_cases, points_of
 from fabriclab.study.check import cross_check
 
 METHODS = ("predict", "simulate", "check")
@@ -54,9 +54,7 @@ def evaluate(model: Model, cases: pd.DataFrame, method: str, seed: int, options:
             frame = batch.predict().to_frame().drop(columns=list(model.parameters()), errors="ignore")
             parts.append((frame if batch.array_shape else frame.loc[[0] * len(positions)]).set_axis(positions))
     else:
-        points: dict[int, Model] = {}
-        for positions, batch in batches(model, cases):
-            points |= zip(positions, batch.points() if batch.array_shape else [batch] * len(positions), strict=True)
+        points = points_of(model, cases)
         for position, point in points.items():  # refuse an oversized case before spending time on the others
             with located(cases.index[position]):
                 point.checked_plan(**{name: value for name, value in options.items() if name != "progress"})

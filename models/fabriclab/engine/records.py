@@ -1,0 +1,19 @@
+"""Record types for kernels. Nothing here needs Numba."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Record = Any
+u1: Any = np.uint8
+u2: Any = np.uint16
+u4: Any = np.uint32  # an unsigned index spares Numba its test for a negative one
+i4: Any = np.int32
+i8: Any = np.int64  # to Numba, the same as int
+
+
+def record(*groups: tuple[str, Any]) -> np.dtype[Any]:
+    """From groups of space-separated field names, each with its type."""
+    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
