@@ -161,3 +161,42 @@ def test_a_fit_far_from_its_data_says_so_when_it_is_used(cli, write):
     assert "misses these data" in cli("fit", "message", write("size,time\n" + rows), "--save", "bad.json").stdout
     assert "misses these data" in cli("predict", "collective", "--from", "bad.json").stderr
     assert not fl.load_fit("alps").misfit
+
+
+@pytest.mark.parametrize(
+    ("model", "metric", "hops"),
+    [
+        (fl.Message(size=8), "time", 1),
+        (fl.Message(size="1 MiB"), "time", 1),
+        (fl.Collective(collective="barrier", ranks=16), "finish_time", 4),
+        (fl.SwitchAllreduce(ranks=16, size=8), "host_time", 4),
+    ],
+)
+def test_latency_added_to_a_fitted_network_delays_every_hop(model, metric, hops):
+    fitted = fl.load_fit("alps").model
+    model = model.replace(**{name: getattr(fitted, name) for name in ("regimes", "overhead", "gap", "handshake")})
+    assert model.latency == fitted.latency == fitted.regimes.latency[0]
+    slower = model.replace(latency=model.latency + np.array([0, 5e-6]))
+    for result in (slower.predict(), slower.simulate()):
+        assert np.diff(result[metric]) == pytest.approx(hops * 5e-6, rel=1e-3)
+    assert slower.replace(latency=None).latency == fitted.latency
+
+
+def test_a_fitted_bandwidth_can_be_halved():
+    fitted = fl.load_fit("alps").model.replace(size="1 GiB")
+    assert 1 / fitted.gap_per_byte == pytest.approx(fitted.predict().bandwidth, rel=0.01)
+    for model in (fitted, fl.OneSided(regimes=fitted.regimes, size="1 GiB")):
+        both = model.replace(gap_per_byte=model.gap_per_byte * np.array([1, 2]))
+        for result in (both.predict(), both.simulate(replications=2)):
+            assert result.time[1] == pytest.approx(2 * result.time[0], rel=0.01)
+
+
+def test_a_fitted_network_is_a_knob_inside_a_timestep():
+    fitted = fl.load_fit("alps").model
+    step = fl.Timestep(network=fitted)
+    values = fitted.latency * np.array([1, 3])
+    together = step.replace(**{"network.latency": values}).predict().step_time
+    assert list(together) == pytest.approx(
+        [fl.Timestep(network=fitted.replace(latency=each)).predict().step_time for each in values]
+    )
+    assert np.diff(together) > 6 * np.diff(values)  # three axes, there and back

@@ -272,6 +272,8 @@ class Model:
         if inner is None:
             return None
         defaults = {key: self.parameter(f"{name}.{key}").default for key in values if key in inner.parameters()}
+        # Where the host has no default of its own, the inner model knows best what None means.
+        defaults = {key: None if value is inner.parameter(key).default else value for key, value in defaults.items()}
         return inner.replace(**defaults | given)
 
     def __repr__(self) -> str:

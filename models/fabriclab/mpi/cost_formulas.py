@@ -10,6 +10,7 @@ import sympy as sp
 
 from fabriclab.core.formulas import Formula, Sheet
 from fabriclab.core.parameters import Numeric
+from fabriclab.mpi.regimes import adjusted
 
 m, L, o, g, G, S, H, lam, phi = sp.symbols("m L o g G S H lambda phi")
 O = sp.Symbol("O")  # noqa: E741 (the O of LogGOPS)
@@ -58,7 +59,8 @@ def by_size(
     if regimes is None:
         return dict(values)
     row = np.maximum(np.searchsorted(regimes["min_size"].to_numpy(), size, side="right") - 1, 0)
-    return {**values, **{each: regimes[name].to_numpy()[row] for name, each in BY_COLUMN.items() if name in regimes}}
+    symbols = {name: symbol for name, symbol in BY_COLUMN.items() if name in regimes}
+    return {**values, **{each: adjusted(regimes, name, row, values[each]) for name, each in symbols.items()}}
 
 
 class Costs(NamedTuple):

@@ -1,6 +1,6 @@
 """The costs of messages, which every model of the family shares, and so does a fit of them."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric, choice, number, table
 from fabriclab.engine.loggops import Wires
 from fabriclab.mpi.cost_formulas import BY_COLUMN, INPUTS, B_copy, Costs, G, H, L, L_local, O, S, g, lam, o, o_local
-from fabriclab.mpi.regimes import load_regimes
+from fabriclab.mpi.regimes import adjusted, headline, load_regimes
 
 LOGGOPS = (
     "LogGOPS: a message costs each CPU an overhead and each NIC a gap, and its bytes hold the receiver's CPU.",
@@ -29,15 +29,25 @@ class Transport(Model):
         "16 KiB", "S: a larger message waits for its receiver", S, "B", infinite="unlimited", span=(256, 2**20)
     )
     handshake: bool = choice(True, "Whether such a message first asks, and is answered")
-    regimes: pd.DataFrame | None = table(None, "Costs by size, in place of L, o, g, G and O", load_regimes)
+    regimes: pd.DataFrame | None = table(
+        None,
+        "Costs by message size. L, o and g are then the smallest messages', G and O the largest's, and changing one "
+        "moves all the regimes with it",
+        load_regimes,
+    )
+
+    def _set(self, values: Mapping[str, Any]) -> None:
+        """A cost that is not given along with new regimes, or is given as None, is the regimes' own."""
+        super()._set(values)
+        for name in BY_COLUMN.keys() & self.parameters().keys():
+            follows = values.get(name) is None and (name in values or "regimes" in values)
+            if follows and self.regimes is not None and name in self.regimes:
+                vars(self)[name] = headline(self.regimes, name)
 
     def givens(self) -> dict[sp.Symbol, Numeric]:
-        return super().givens() | {H: float(self.handshake), lam: 0.0}
-
-    def caveats(self) -> Iterable[tuple[Numeric, str]]:
-        for name in (name for name in BY_COLUMN if self.regimes is not None and name in self.regimes):
-            if kind := self.parameters().get(name):
-                yield getattr(self, name) != kind.default, f"{name} is not used, since the regimes have their own"
+        has_column = self.regimes is not None and "latency_per_byte" in self.regimes
+        latency_per_byte = headline(self.regimes, "latency_per_byte") if has_column else 0.0
+        return super().givens() | {H: float(self.handshake), lam: latency_per_byte}
 
     def transport(self) -> dict[str, Any]:
         """These costs, to build another model of the family with."""
@@ -52,7 +62,11 @@ class Transport(Model):
         """For a simulator."""
         regimes = pd.DataFrame({"min_size": [0.0]}) if self.regimes is None else self.regimes
         remote = {name: np.full(len(regimes), getattr(self, name, 0.0)) for name in BY_COLUMN}
-        remote |= {name: column.to_numpy() for name, column in regimes.items()}
+        for name, column in regimes.items():
+            is_parameter = name in self.parameters()
+            remote[name] = (
+                adjusted(regimes, name, column.index, getattr(self, name)) if is_parameter else column.to_numpy()
+            )
         return Wires(remote, {}, self.eager_limit, self.handshake)
 
 
@@ -67,7 +81,17 @@ class NodeTransport(Transport):
         return {name: getattr(self, name) for name in NodeTransport.parameters()}
 
     def plain(self) -> "NodeTransport":
-        return self if type(self) is NodeTransport else NodeTransport(**self.transport())
+        """Only the costs of messages, for a model that takes this one as its network."""
+        if type(self) is NodeTransport:
+            return self
+        # A subclass works its own costs into the regimes at one point. Arrays move them from there.
+        arrays = self._arrays()
+        moves_a_break = self.handshake and arrays.keys() & {"eager_limit", "overhead_per_byte"}
+        first = self if moves_a_break else next(self.points())
+        plain = NodeTransport(**first.transport())
+        arrays = {name: value for name, value in arrays.items() if name in plain.parameters()}
+        moved = {name: getattr(plain, name) + (value - getattr(first, name)) for name, value in arrays.items()}
+        return plain.relaxed(moved | {name: arrays[name] for name in arrays.keys() - BY_COLUMN.keys()})
 
     def wires(self) -> Wires:
         copying = dict.fromkeys(["gap_per_byte", "overhead_per_byte"], 1 / self.copy_rate)

@@ -17,7 +17,7 @@ from fabriclab.core.parameters import Table
 from fabriclab.core.traits import Estimate, SizeEstimate
 from fabriclab.readers.text import read_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _POOR = 0.25
 
 
@@ -214,6 +214,16 @@ def presets() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "model", "held_out_median", "held_out_worst", "source"])
 
 
+def is_saved_fit(path: files.PathLike) -> bool:
+    """Whether `load_fit` should be given this, and not `read`: a bare word that is no file, or a file of JSON."""
+    name = os.fspath(path)
+    if not os.path.isfile(name):  # noqa: PTH113 (pathlib raises on a long word)
+        return bool(re.fullmatch(r"\w[\w-]*", name)) and not os.path.exists(name)  # noqa: PTH110
+    with files.accessing(name, "read"), Path(name).open("rb") as file:
+        start = file.read(200).replace(b"\0", b"")
+    return name.lower().endswith(".json") or b'"fabriclab fit"' in start
+
+
 def load_fit(path: files.PathLike) -> Any:
     """The `Fit` or `Fits` that was saved in a file, or the preset of that name."""
     name = os.fspath(path)
@@ -225,7 +235,7 @@ def load_fit(path: files.PathLike) -> Any:
     with located(path):
         content = files.parse_versioned(text, "fit", FORMAT_VERSION)
         try:
-            fits = {entry["group"]: _restore(entry) for entry in content["fits"]}
+            fits = {entry["group"]: _restore(entry, content["version"]) for entry in content["fits"]}
             return fits[None] if content["by"] is None or not fits else Fits(content["by"], fits)
         except FabriclabError:
             raise
@@ -233,11 +243,19 @@ def load_fit(path: files.PathLike) -> Any:
             raise FabriclabError(f"the saved fit is damaged ({type(error).__name__}: {error})") from None
 
 
-def _restore(entry: dict[str, Any]) -> Fit:
+def _without_overruled_costs(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, a cost that the size regimes also gave was saved with a value that had no effect."""
+    tables = {name: table for name, table in parameters.items() if name.rpartition(".")[2] == "regimes" and table}
+    overruled = {name.removesuffix("regimes") + column for name, table in tables.items() for column in table}
+    return {name: value for name, value in parameters.items() if name not in overruled}
+
+
+def _restore(entry: dict[str, Any], version: int) -> Fit:
     def number(value: Any) -> float:
         return math.nan if value is None else float(value)
 
-    model = catalogue.find(entry["model"])(**entry["parameters"])
+    parameters = entry["parameters"] if version >= 3 else _without_overruled_costs(entry["parameters"])
+    model = catalogue.find(entry["model"])(**parameters)
     estimates = {}
     for name, each in entry["estimates"].items():
         if not each.get("unit"):
