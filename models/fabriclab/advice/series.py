@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fabriclab.core import units
-from fabriclab.readers.logs.columns import NUMBERS
+from fabriclab.readers.logs.columns import NUMBERS, SETUP
 
 TEXT = ["file", "run", "source", "note", "tool", "code", "benchmark", "collective", "pattern", "link", "final_output"]
 _NO_LABELS = {"file", "run", "source", "note", "comment", "method", "final_output", "statistic", "pattern", "link"}
@@ -19,8 +19,7 @@ def prepared(table: pd.DataFrame) -> pd.DataFrame:
         name
         for name in table.select_dtypes(exclude="number")
         # A column of dates or remarks would make each row a series.
-        if name in _NAMES
-        or (name not in _NO_LABELS and name not in NUMBERS and table[name].nunique() <= len(table) / 2)
+        if name in _NAMES or (name not in {*_NO_LABELS, *NUMBERS, *SETUP} and table[name].nunique() <= len(table) / 2)
     ]
     labels += [name for name in _NAMES[:2] if name in table and name not in labels]
     rows = table.reset_index(drop=True).reindex(columns=list(dict.fromkeys([*table, *NUMBERS, *TEXT, *_NAMES])))

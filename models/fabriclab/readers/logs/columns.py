@@ -54,10 +54,25 @@ NUMBERS = {
     "imbalance_time": _time("The part of a step lost to uneven force work"),
     "energy_comm_time": _time("The part of comm_time spent in summing energies"),
     "pme_wait_time": _time("The part of comm_time spent waiting for PME ranks"),
+    "pme_comm_time": _time("The part of kspace_time spent on PME's messages"),
     "pme_load": Number(None, "A PME rank's work over a particle rank's"),
     "cpu_use": Number(None, "Share of the time for which a thread had a core"),
     "gpus": _count("GPUs in use on a node", 0),
+    "ghost_cutoff": Number(None, "How far beyond its domain a rank needs atoms", unit="nm"),
+    "ghosts": Number(None, "Atoms of other domains that a rank holds"),
+    "neighbours": Number(None, "Atoms within the cutoff of an atom"),
+    "list_interval": Number(None, "Mean steps between new neighbour lists"),
+    "sums_per_step": Number(None, "Allreduces a step that the log shows"),
+    "mesh_order": _count("Mesh points along each axis over which a charge is spread"),
+    "slab": Number(None, "The mesh's height over the box's"),
+    "ewald_vectors": _count("Wave vectors of an Ewald sum"),
+    "least_cell": Number(None, "The least side of a domain", unit="nm"),
+    "pme_guess": Number(None, "The share of the work that mdrun expected PME to be"),
+    "constraint_exchanges": _count("Exchanges a step for constraints and virtual sites"),
+    "constraint_ghosts": Number(None, "Atoms that a rank sends in each of those"),
 }
+# Text that describes an MD job. `box`, `grid` and `mesh` hold three numbers each, as in 8x4x4.
+SETUP = ["units", "box", "grid", "boundary", "atom_style", "pair_style", "fixes", "mesh", "options"]
 
 
 def tidy(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

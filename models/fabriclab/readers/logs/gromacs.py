@@ -2,6 +2,7 @@
 
 import re
 
+from fabriclab.readers.logs import gromacs_setup
 from fabriclab.readers.logs.reader import DECIMAL, NUMBER, WHOLE, Reader, Row, digits
 
 # A later line overrules an earlier one. Each pattern is tried only on lines that hold its key.
@@ -25,8 +26,10 @@ _FACTS = [
         ("imbalance", "lost", rf"waiting due to load imbalance: ({DECIMAL}) ?%"),
         ("PME", "pme_load", rf"Average PME mesh/force load: ({DECIMAL})"),
         ("Time:", "wall", rf"Time: {DECIMAL} ({DECIMAL}) "),
+        *gromacs_setup.FACTS,
     ]
 ]
+_SETUP = {name for _, name, _ in gromacs_setup.FACTS}
 _KEYS = re.compile("|".join({key: None for key, _, _ in _FACTS}))
 _OF_A_RUN = {"steps", "imbalance", "lost", "pme_load", "wall"}
 _PLAN = re.compile(rf"\b({WHOLE}) steps, ({DECIMAL}) ps\.")
@@ -42,6 +45,7 @@ _SECTIONS = {
     "output_time": re.compile(r"Write traj\.$"),
     "energy_comm_time": re.compile(r"Comm\. energies$"),
     "pme_wait_time": re.compile(r"Recv\. PME F$"),
+    "pme_comm_time": re.compile(r"(PME redist\. X/F|FFT Comm\.)$"),
 }
 
 
@@ -72,6 +76,8 @@ class Gromacs(Reader):
             self._mdrun(text)
         elif "R E A L C Y C L E" in text:
             self._in_table, self._shares = True, {}
+        elif "Breakdown of PME mesh" in text:
+            self._in_table = True
         elif "(ns/day)" in text:
             self._position = len(re.findall(r"nbf/s\)|Flops\)", text))  # before 4.6, two columns came first
         elif self._position is not None and "Performance:" in text:
@@ -82,7 +88,11 @@ class Gromacs(Reader):
             self._planned = int(plan[1]) + 1
         elif re.search("resetting all time|Run time exceeded|Received the", text):
             self._planned = None
-        elif _KEYS.search(text):
+        else:
+            self._note_facts(text)
+
+    def _note_facts(self, text: str) -> None:
+        if _KEYS.search(text):
             self._facts |= {
                 name: found[1] for key, name, each in _FACTS if key in text and (found := each.search(text))
             }
@@ -91,9 +101,8 @@ class Gromacs(Reader):
         """A log starts with one or both of two lines. One that is appended to does not repeat its parameters."""
         if self._facts.keys() - {"ranks"}:
             self.finish()
-            self._facts = {
-                name: self._facts[name] for name in ("dt", "atoms") if self._is_appended and name in self._facts
-            }
+            kept = {"dt", "atoms", *gromacs_setup.OF_THE_INPUT} if self._is_appended else set()
+            self._facts = {name: text for name, text in self._facts.items() if name in kept}
         self._is_running, self._writes_end = True, None
 
     def _mdrun(self, text: str) -> None:
@@ -110,6 +119,7 @@ class Gromacs(Reader):
             and "xecutable" not in text
         ):
             self._writes_end = not re.search("-noconfout|-confout (no|false)", text)
+            self._note_facts(text)
 
     def _section(self, text: str) -> None:
         if not (found := _SECTION.search(text[-120:])):
@@ -118,13 +128,15 @@ class Gromacs(Reader):
         self._in_table = not name.endswith("Total")
         for column in (column for column, pattern in _SECTIONS.items() if pattern.search(name)):
             self._shares[column] = self._shares.get(column, 0) + float(found[3]) / 100
+        if name.endswith("Comm. energies") and counts and float(counts[-1]) and "steps" in self._facts:
+            self._facts["sum_interval"] = str(float(self._facts["steps"]) / float(counts[-1]))
         if name.endswith("Force") and counts:
             self._facts["steps"] = counts[-1]  # fewer than the run's, if the counters were reset
 
     def _add(self, cells: list[str], at: int) -> None:
         if at >= len(cells) - self.unended or not re.fullmatch(DECIMAL, cells[at]):
             return
-        facts = {name: float(text) for name, text in self._facts.items()}
+        facts = {name: float(text) for name, text in self._facts.items() if name not in _SETUP}
         speed, dt = float(cells[at]), facts.get("dt")
         step_time = 86.4 * dt / speed if dt and speed else None
         if not step_time and at == 0 and len(cells) > 3 and re.fullmatch(DECIMAL, cells[2]):
@@ -140,7 +152,7 @@ class Gromacs(Reader):
         row: Row = {name: facts.get(name) or None for name in ("ranks", "threads", "nodes", "gpus", "atoms", "steps")}
         row |= {"pme_ranks": facts.get("pme_ranks") or None, "pme_load": facts.get("pme_load")}
         row |= {"step_time": step_time, "ns_per_day": speed, "timestep": float(f"{dt:.9f}e-12") if dt else None}
-        row["final_output"] = self._writes_end
+        row |= {"final_output": self._writes_end} | gromacs_setup.setup_columns(self._facts)
         if "imbalance" in facts:
             row["pair_max_over_mean"] = 1 + facts["imbalance"] / 100
         if step_time:

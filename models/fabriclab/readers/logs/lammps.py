@@ -2,7 +2,8 @@
 
 import re
 
-from fabriclab.readers.logs.reader import NUMBER, WHOLE, Reader
+from fabriclab.readers.logs.lammps_setup import LammpsSetup
+from fabriclab.readers.logs.reader import NUMBER, WHOLE, Reader, Row
 
 _LOOP = re.compile(
     rf"Loop time of ({NUMBER}) on ({WHOLE}) procs (?:\(({WHOLE}) MPI x ({WHOLE}) OpenMP\) )?"
@@ -18,6 +19,10 @@ _STARTED = re.compile("Per MPI rank memory|Memory usage per processor")
 _COLUMNS = {name: f"{name.lower()}_time" for name in ("Pair", "Bond", "Kspace", "Neigh", "Comm", "Output", "Modify")}
 _COLUMNS |= {"Kspce": "kspace_time", "Outpt": "output_time"}
 _SUMMARY_LINES = 30
+_GHOSTS = re.compile(rf"Nghost: ?({NUMBER}) ave")
+_NEIGHBOURS = re.compile(rf"Ave neighs/atom = ({NUMBER})")
+_BUILDS = re.compile(rf"Neighbor list builds = ({WHOLE})")
+_FLUX_NODES = re.compile(rf'"resources": \[{{"type": "node", "count": ({WHOLE})')
 
 
 class Lammps(Reader):
@@ -29,10 +34,19 @@ class Lammps(Reader):
     _is_whole_log = False
     _awaits_wall_time = False
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._setup = LammpsSetup()
+        self._last: Row = {}  # the latest run, whose last lines come after its timers
+
     def feed(self, text: str) -> None:
+        self._setup.feed(text)
+        if self._last:
+            self._after_the_timers(text)
         if "LAMMPS (" in text and re.search(r"LAMMPS \(\d+ \w+ \d{4}", text):
             self.finish()
             self._ranks, self._is_whole_log, self._is_running = None, True, True
+            self._setup, self._last = LammpsSetup(), {}
         elif "Loop time" in text and (loop := _LOOP.search(text)):
             self._start(loop)
         elif "partitions of processors" in text:
@@ -54,7 +68,7 @@ class Lammps(Reader):
 
     def _start(self, loop: re.Match[str]) -> None:
         self.close()
-        self._is_running = False
+        self._is_running, self._last = False, {}
         seconds, cores, steps = float(loop[1]), int(loop[2]), int(loop[5])
         if not (steps and seconds and cores):
             self.remark("skipped", "skipped a run of no steps")
@@ -62,7 +76,19 @@ class Lammps(Reader):
         # "procs" are ranks times threads.
         ranks = int(loop[3] or 0) or (self._ranks if self._ranks and cores % self._ranks == 0 else cores)
         row = {"ranks": ranks, "threads": cores // ranks or None, "atoms": int(loop[6]), "steps": steps}
-        self.open(benchmark="md").rows.append(row | {"step_time": seconds / steps})
+        self._last = row | {"step_time": seconds / steps} | self._setup.columns()
+        self.open(benchmark="md").rows.append(self._last)
+
+    def _after_the_timers(self, text: str) -> None:
+        if "Nghost" in text and (ghosts := _GHOSTS.search(text)):
+            self._last["ghosts"] = float(ghosts[1])
+        elif "neighs/atom" in text and (listed := _NEIGHBOURS.search(text)):
+            self._last["neighbours"] = self._setup.neighbours(float(listed[1]))
+        elif "builds" in text and (builds := _BUILDS.search(text)):
+            self._last |= self._setup.list_columns(self._last["steps"], int(builds[1]))
+        elif "resources" in text and (nodes := _FLUX_NODES.search(text)):
+            for row in (row for run in self.runs for row in run.rows):
+                row.setdefault("nodes", int(nodes[1]) or None)
 
     def _summary(self, text: str) -> None:
         assert self.run
@@ -79,6 +105,8 @@ class Lammps(Reader):
                 "cpu_use": round(float(cpu[1]) / 100 / threads, 4),
             }
             self._awaits_wall_time = self._is_whole_log
+        elif "tau/day" in text:
+            row["units"] = "lj"
         elif (speed := _SPEED.search(text)) and float(speed[1]) + float(speed[2]):
             # Each has three decimals, so the larger is the more exact.
             row["ns_per_day"] = float(speed[1]) if float(speed[1]) >= min(1, float(speed[2])) else 24 / float(speed[2])
