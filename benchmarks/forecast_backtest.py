@@ -1,4 +1,4 @@
-"""The figures of docs/evidence.md for `forecast`: backtests on data/md_scaling.csv."""
+"""The figures of docs/evidence.md for `forecast`: backtests on the tables data/md_*.csv."""
 
 import itertools
 
@@ -7,7 +7,10 @@ import pandas as pd
 from scipy.optimize import nnls
 
 import fabriclab as fl
-from fabriclab.advice.scaling import Series, backtests, error_bounds
+from fabriclab.advice.intervals import error_bounds, with_unseen_intervals
+from fabriclab.advice.turn import LEAST_GAIN
+from fabriclab.md.inputs.scaling import Series
+from fabriclab.scorecard import md_jobs
 
 RUNS = fl.dataset("md_scaling")
 MACHINE = RUNS.groupby("series").machine.first().str.split().str[0]
@@ -82,22 +85,37 @@ def methods() -> None:
         report(f"the best of {errors.shape[1]} by {rule} error without the {kind} ({same})", chosen)
 
 
-def intervals() -> None:
-    trials = backtests(RUNS)
-    for kind, groups in (("series", trials.series), ("machine", trials.series.map(MACHINE))):
-        covered = pd.Series(False, trials.index)
-        for group in set(groups):
-            bounds, own = error_bounds(trials[groups != group]), trials[groups == group]
-            low, high = np.transpose([bounds[basis] for basis in own.basis])
-            covered[own.index] = (own.error / own.spread).between(low, high)
-        shares = {f"{x} x": covered[(trials.basis == "beyond") & (trials.factor == x)].mean() for x in (2, 4, 8)}
-        shares |= covered.groupby(trials.basis).mean().to_dict()
-        print(f"covered, without the {kind}:", ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
-    for basis, own in trials.groupby("basis"):
-        bounds = np.exp(np.outer([0.5, 1.5, 2.5], error_bounds(trials)[basis])).round(2).tolist()
-        print(f"{basis}: {len(own)} cases, median {np.expm1(-own.error).abs().median():.1%}; at 1, 2, 4 x {bounds}")
+def intervals_and_turns() -> None:
+    trials = md_jobs.scaling_backtests().eval("miss = abs(expm1(-error))")
+    summary = {"cases": ("miss", "size"), "median": ("miss", "median"), "covered": ("covered", "mean")}
+    print(trials.groupby(["table", "factor"]).agg(**summary, width=("width", "median")).round(3))
+    slower, paid = trials.gain < 1, trials.gain >= (1 + LEAST_GAIN) ** np.log2(trials.factor)
+    print(f"flagged as past the turn: {trials.flagged[slower].sum()} of {slower.sum()} slow-downs;", end=" ")
+    print(f"{trials.flagged[~slower].sum()} of {(~slower).sum()} others, of which {trials.flagged[paid].sum()} paid")
+
+
+def networks() -> None:
+    for with_allreduces in (False, True):
+        trials = md_jobs.network_backtests(fl.dataset("md_networks_runs"), with_allreduces)
+        print(
+            f"allreduces used: {with_allreduces}; bounds per unit of spread: {error_bounds(trials)['network'].round(2)}"
+        )
+        trials = with_unseen_intervals(trials).eval("miss = abs(expm1(-error))\nunchanged = abs(1 / real_slowdown - 1)")
+        groups = trials.assign(noisy_cloud=trials.series == md_jobs.NOISY_CLOUD).groupby(["noisy_cloud", "differ"])
+        medians = {name: (name, "median") for name in ("miss", "unchanged", "width")}
+        print(groups.agg(cases=("miss", "size"), **medians, covered=("covered", "mean")).round(3))
+        print(trials.groupby(["series", "differ"]).miss.median().unstack().round(3))
+
+
+def traffic() -> None:
+    trials = md_jobs.traffic_backtests(fl.dataset("md_traffic"))
+    errors = pd.DataFrame({name: trials[name] / trials[f"ref_{name}"] - 1 for name in ("sent_bytes", "sent_messages")})
+    print(errors.abs().groupby(trials.tool).describe(percentiles=[0.5, 0.9]).T.round(3))
+    print(errors.abs().describe(percentiles=[0.5, 0.9]).round(3))
 
 
 if __name__ == "__main__":
     methods()
-    intervals()
+    intervals_and_turns()
+    networks()
+    traffic()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fabriclab as fl
-from fabriclab.advice.scaling import backtests, error_bounds
+from fabriclab.advice.intervals import backtests, scaling_runs, with_unseen_intervals
 
 SCALING = fl.dataset("md_scaling")
 # Amdahl's law exactly: 64 ms of parallel work and 1 ms of serial, so the efficiency is 68 / (64 + ranks).
@@ -58,17 +58,20 @@ def test_a_stray_repeat_is_outvoted_and_named():
     assert "at 32 ranks differ by up to 10 times" in row.caveat
 
 
-def test_backtests_meet_their_targets_and_intervals_hold_on_series_left_out():
-    trials = backtests(SCALING)
-    trials["covered"] = False
-    for name, own in trials.groupby("series"):
-        bounds = error_bounds(trials[trials.series != name])
-        trials.loc[own.index, "covered"] = (own.error / own.spread).between(
-            *np.transpose([*map(bounds.get, own.basis)])
-        )
-    assert trials.groupby("basis").covered.mean().between(0.7, 0.9).all()
-    for factor, cases, target in ((2, 81, 0.085), (4, 30, 0.14)):
-        ahead = trials[trials.factor == factor]
+def test_backtests_meet_their_targets_and_intervals_hold_on_machines_left_out():
+    runs = scaling_runs()
+    trials = with_unseen_intervals(
+        backtests(runs).join(runs.groupby("series")[["table", "machine"]].first(), on="series")
+    )
+    by_series = with_unseen_intervals(trials.assign(machine=trials.series))
+    assert by_series.groupby("basis").covered.mean().between(0.7, 0.9).all()
+    for table, factor, cases, target in (
+        ("md_scaling", 2, 81, 0.085),
+        ("md_scaling", 4, 30, 0.14),
+        ("md_gpu_scaling", 2, 88, 0.085),
+        ("md_gpu_scaling", 4, 71, 0.14),
+    ):
+        ahead = trials[(trials.factor == factor) & (trials.table == table)]
         assert len(ahead) == cases
         assert np.expm1(-ahead.error).abs().median() <= target
         assert 0.7 <= ahead.covered.mean() <= 0.9
@@ -133,3 +136,87 @@ def test_bad_input_is_named(runs, arguments, message):
 def test_runs_that_are_short_of_atoms_are_asked_for_smaller_ones():
     with pytest.raises(fl.FabriclabError, match="Add runs at 256 and 128 ranks"):
         fl.forecast(pd.DataFrame({"ranks": [512], "atoms": 60_000, "step_time": 1e-3}))
+
+
+def ping_pong(latency):
+    sizes = 4 ** np.arange(12)
+    return pd.DataFrame({"size": sizes, "time": latency + sizes / 1e10})
+
+
+def test_one_run_is_enough_for_another_network():
+    """Each of two ranks sends 4 halo messages a step, and 4 more with each of the 5 lists in 100 steps."""
+    run = pd.DataFrame({"ranks": [2], "step_time": 1e-3, "atoms": 4000, "code": "LAMMPS"})
+    networks = {"measured_on": ping_pong(1e-6), "network": ping_pong(101e-6)}
+    [row] = (table := fl.forecast(run, **networks, ranks_per_node=1, timestep="2 fs")).itertuples()
+    assert row.step_time == pytest.approx(1e-3 + 4.2 * 100e-6, rel=0.02)
+    assert row.step_time_low < row.step_time < row.step_time_high
+    assert (row.nodes, row.speedup) == (2, pytest.approx(1e-3 / row.step_time))
+    assert row.latency_headroom == pytest.approx(0.05 * row.step_time / 4.2, rel=0.05)
+    assert "cutoff is assumed" in row.caveat
+    assert "a perfect network would give" in table.attrs["advice"][0]
+    with pytest.raises(fl.FabriclabError, match="Add runs at"):
+        fl.forecast(run, **networks, ranks_per_node=1, nodes=4)
+
+
+def test_the_same_network_changes_nothing_and_a_knob_does():
+    runs = fl.dataset("md_networks_runs").query("series == 'gmx-um6p-3000k' and network == 'ib-100g' and nodes <= 8")
+    plain = fl.forecast(runs, nodes=[1, 5, 16])
+    same = fl.forecast(runs, nodes=[1, 5, 16], measured_on="alps", network="alps")
+    slower = fl.forecast(runs, nodes=[1, 5, 16], measured_on="alps", **{"network.latency": "50 us"})
+    assert list(same.step_time) == pytest.approx(list(plain.step_time))
+    assert list(slower.speedup < 0.99) == [False, True, True]
+
+
+@pytest.mark.parametrize("gpus", [{"gpus": 4}, {"gpus": [4, 8, 16, 32]}])
+def test_gpu_runs_are_costed_in_nodes_and_gpus(gpus):
+    table = fl.forecast(AMDAHL.assign(**gpus), ranks_per_node=4, nodes=[16], timestep="2 fs")
+    [row] = table.itertuples()
+    assert (row.ranks, row.node_hours_per_ns, row.gpu_hours_per_ns) == pytest.approx((64, 16 / 3.6, 64 / 3.6))
+    assert (row.recommended_ranks, row.recommended_nodes) == (32, 8)
+    [advice] = table.attrs["advice"]
+    assert (advice.startswith("8 nodes"), "GPU-hours" in advice, "core-hours" in advice) == (True, True, False)
+
+
+def test_ranks_per_node_overrides_the_runs_and_a_table_may_list_nodes():
+    table = fl.forecast(AMDAHL.assign(nodes=1), ranks_per_node=8, table=pd.DataFrame({"nodes": [2, 8]}))
+    assert list(table.ranks) == [16, 64]
+    assert list(table.step_time) == pytest.approx([0.005, 0.002])
+
+
+def test_one_value_of_nodes_still_describes_runs_that_state_none():
+    assert list(fl.forecast(AMDAHL, nodes=1, ranks=[32, 64]).caveat.str.contains("crossed a network")) == [False, True]
+
+
+def test_the_turn_is_where_a_doubling_stops_paying():
+    """With 8 ms of serial work, the steps on 32, 64 and 128 ranks take 10, 9 and 8.5 ms."""
+    table = fl.forecast(AMDAHL.eval("step_time = step_time + 0.007"), ranks=[32, 64, 128])
+    assert list(table.past_turn) == list(table.caveat.str.contains("past the turn")) == [False, False, True]
+    assert "stop paying at about 64 ranks" in table.attrs["advice"][0]
+    assert not fl.forecast(AMDAHL).past_turn.any()
+
+
+def test_no_count_is_recommended_that_is_slower_than_a_smaller_one():
+    assert fl.forecast(AMDAHL.replace(0.003, 0.0055), efficiency=0.3).recommended_ranks[0] == 16
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("network=roce.json", "write --network FILE"),
+        ("latency=5us", "write network.latency="),
+        ("network.latency=5us", "only with a ping-pong"),
+        ("jitter=5us", "predict timestep --from job.json jitter="),
+        ("colour=red", "unknown name for forecast 'colour'"),
+        ("timestep=1fs", "every run states its own"),
+        ("ranks=64", "write --ranks 64"),
+        ("code=gromacs", "the runs are of LAMMPS"),
+        ("nodes=2,4", "write --nodes 2,4"),
+        ("--nodes 2", "ranks_per_node="),
+        ("--nodes 2 --ranks 8", "not both"),
+        ("--network alps", "add a ping-pong"),
+        ("--measured-on alps", "ranks_per_node="),
+    ],
+)
+def test_nothing_that_is_given_goes_unused(cli, write, words, message):
+    logs = [write(lammps_log(ranks), f"log.{ranks}") for ranks in (4, 8, 16)]
+    assert message in cli("forecast", *logs, *words.split(), status=2).stderr

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabriclab.cli import words
 from fabriclab.cli.output import note
 from fabriclab.core.errors import FabriclabError, located, warn
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numbers
 from fabriclab.study import reuse
 from fabriclab.study.cases import grid, load_cases
-from fabriclab.study.fitted import Fit, Fits
+from fabriclab.study.fit import calibrate
+from fabriclab.study.fitted import Fit, Fits, is_saved_fit, load_fit
 from fabriclab.study.sweep import beside, evaluate, in_order
 
 
@@ -20,9 +22,14 @@ class Cases:
     """`table` has a case a row. Fits made with --by each serve the rows that name their group, or else every row."""
 
     def __init__(
-        self, model: Model, axes: Mapping[str, Sequence[str]], path: str | None, fits: Mapping[str, Fit | Fits]
+        self,
+        model: Model,
+        axes: Mapping[str, Sequence[str]],
+        path: str | None,
+        fits: Mapping[str, Fit | Fits],
+        network: Sequence[str] = (),
     ) -> None:
-        self._model, self._fits = model, fits
+        self._model, self._fits, self._network = model, fits, words.network_of(model, "network", network)
         table = grid(model, {}, None if path is None else load_cases(model, path))
         axes = dict(axes)
         for name, items in axes.items():
@@ -53,7 +60,7 @@ class Cases:
                     model = _filled(model, saved[group], source and f"{source}, {saved.by} {group}", rows)
                 else:
                     model = _filled(model, saved, source, rows)
-            yield positions, model
+            yield positions, model.replace(**self._network)
 
     def results(self, method: str, seed: int = 0, options: Mapping[str, Any] | None = None) -> pd.DataFrame:
         parts = [
@@ -61,6 +68,24 @@ class Cases:
             for positions, model in list(self.models())
         ]
         return beside(self.table, in_order(parts))
+
+
+def starting_fits(
+    model: Model, sources: Sequence[str], measured_on: Sequence[str], axes: Mapping[str, Sequence[str]]
+) -> dict[str, Fit | Fits]:
+    """What --from names: saved fits and presets, after a fit to the logs among them, which is made on the spot."""
+    logs = [source for source in sources if model.fitting.to_logs and not is_saved_fit(source)]
+    fixed = words.network_of(model, "measured_on", measured_on)
+    if fixed and not logs:
+        raise FabriclabError(
+            "--measured-on describes the logs that --from names, and it names none; did you mean --network?"
+        )
+    fits = {source: load_fit(source) for source in sources if source not in logs}
+    if not logs:
+        return fits
+    if len(per_node := axes.get("ranks_per_node", ())) == 1:
+        fixed["ranks_per_node"] = per_node[0]
+    return {", ".join(logs): calibrate(model, logs, None, (), {"measured_on": None} | fixed)} | fits
 
 
 def _filled(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:

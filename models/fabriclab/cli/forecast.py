@@ -3,38 +3,81 @@
 from collections.abc import Sequence
 
 import click
+import pandas as pd
 
-from fabriclab.advice.forecast import COLUMNS, forecast_runs
+from fabriclab.advice.forecast import Question, forecast_runs
 from fabriclab.cli import output, words
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.parameters import Number
+from fabriclab.md.calibration.runs import COLUMNS
+
+_OF_NETWORK = {
+    "sent_bytes": Number(None, "", unit="B"),
+    "sent_messages": Number(None, ""),
+    "latency_headroom": Number(None, "", unit="s"),
+    "bandwidth_headroom": Number(None, ""),
+    "perfect_step_time": Number(None, "", unit="s"),
+    "perfect_ns_per_day": Number(None, ""),
+}
 
 
 @click.command()
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
-@click.option("--ranks", metavar="A,B", help="The counts to forecast.  [default: those measured, 2 and 4 times more]")
+@click.option("--nodes", metavar="A,B", help="The nodes to forecast.  [default: those measured, 2 and 4 times more]")
+@click.option("--ranks", metavar="A,B", help="The same in ranks.")
+@words.measured_on
+@click.option("--network", metavar="FILE", multiple=True, help="Another network to forecast on, given likewise.")
 @click.option("--by", metavar="COLUMN", multiple=True, help="Forecast each value of this column apart.")
-@click.option("--table", metavar="CASES", help="Forecast the `ranks` of these cases.")
+@click.option("--table", metavar="CASES", help="Forecast the `ranks` or `nodes` of these cases.")
 @click.option("--efficiency", metavar="SHARE", default="70%", show_default=True, help="What the advice must keep.")
 @output.formats
 def forecast(
-    arguments: Sequence[str], ranks: str | None, by: Sequence[str], table: str | None, efficiency: str, form: str
+    arguments: Sequence[str],
+    nodes: str | None,
+    ranks: str | None,
+    measured_on: Sequence[str],
+    network: Sequence[str],
+    by: Sequence[str],
+    table: str | None,
+    efficiency: str,
+    form: str,
 ) -> None:
-    """Forecast LAMMPS or GROMACS runs at other rank counts.
+    """Forecast a LAMMPS or GROMACS job on other nodes, or on another network.
 
-    NAME=VALUE supplies what the files lack, such as timestep=2fs.
+    NAME=VALUE supplies what the files lack, such as timestep=2fs or ranks_per_node=32.
     """
     files, supplied = words.files_and_values(arguments)
-    if "efficiency" in supplied or "," in supplied.get("ranks", ""):
-        name = "efficiency" if "efficiency" in supplied else "ranks"
-        raise FabriclabError(f"{name}= would describe the runs; write --{name} {supplied[name]}")
-    counts = None if ranks is None else words.axes([f"ranks={ranks}"])["ranks"]
-    results = forecast_runs(
-        files, counts, [name for each in by for name in each.split(",")], table, efficiency, supplied
+    for name, value in supplied.items():
+        if name == "efficiency" or (name in ("ranks", "nodes") and "," in value):
+            raise FabriclabError(f"{name}= would describe the runs; write --{name} {value}")
+    question = Question(
+        ranks=None if ranks is None else words.axes([f"ranks={ranks}"])["ranks"],
+        nodes=None if nodes is None else words.axes([f"nodes={nodes}"])["nodes"],
+        table=table,
+        by=[name for each in by for name in each.split(",")],
+        efficiency=efficiency,
+        measured_on=measured_on or None,
+        network=network or None,
     )
+    results = forecast_runs(files, question, supplied)
     if form:
         output.write(results, form)
     else:
-        shown = results.drop(columns="recommended_ranks").replace({"caveat": {"": None}})
-        output.write(shown.dropna(axis="columns", how="all"), form, COLUMNS)
-    for sentence in results.attrs["advice"]:
-        click.echo(sentence, err=bool(form))
+        _show(results, question.by)
+    for paragraph in results.attrs["advice"]:
+        click.echo(paragraph, err=bool(form))
+
+
+def _show(results: pd.DataFrame, by: Sequence[str]) -> None:
+    """For people: one measure of speed and one of cost, and what concerns the network in a table of its own."""
+    shown = results.replace({"caveat": {"": None}}).dropna(axis="columns", how="all")
+    hidden = ["recommended_ranks", "recommended_nodes", "past_turn", *_OF_NETWORK]
+    for columns in (["gpu_hours_per_ns", "node_hours_per_ns", "core_hours_per_ns"], ["ns_per_day", "steps_per_second"]):
+        hidden += columns[-1:] if shown.reindex(columns=columns[:-1]).notna().any(axis=1).all() else []
+    output.write(shown.drop(columns=hidden, errors="ignore"), "", COLUMNS)
+    if "sent_bytes" in shown:
+        click.echo(
+            "\nWhat a rank sends in a step, and the latency to add or share of bandwidth to lose for a 5% slow-down:"
+        )
+        output.write(shown.filter([*by, "ranks", "nodes", *_OF_NETWORK]), "", _OF_NETWORK)
+        click.echo()

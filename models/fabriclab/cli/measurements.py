@@ -27,6 +27,7 @@ def read(arguments: Sequence[str], form: str) -> None:
 @click.command()
 @click.argument("model")
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
+@words.measured_on
 @click.option("--by", metavar="COLUMN", help="Fit each value of this column apart.")
 @click.option("--free", metavar="NAME", multiple=True, help="Fit this parameter too.")
 @click.option("--table", metavar="CASES", help="Predict these cases with the fit.")
@@ -35,6 +36,7 @@ def read(arguments: Sequence[str], form: str) -> None:
 def fit(
     model: str,
     arguments: Sequence[str],
+    measured_on: Sequence[str],
     by: str | None,
     free: Sequence[str],
     table: str | None,
@@ -50,8 +52,9 @@ def fit(
     if table:
         load_cases(start, table)  # a bad table is better found before the fit than after
     if save:
-        words.refuse_to_overwrite(f"--save {save}", save, [*files, table or ""])
-    fitted = calibrate(start, files, by, [name for each in free for name in each.split(",")], fixed)
+        words.refuse_to_overwrite(f"--save {save}", save, [*files, *measured_on, table or ""])
+    released = [name for each in free for name in each.split(",")]
+    fitted = calibrate(start, files, by, released, fixed | words.network_of(start, "measured_on", measured_on))
     if save:
         fitted.save(save)
     if table:

@@ -1,20 +1,21 @@
-"""The commands that work on one model: list, describe, predict, simulate and check."""
+"""The commands that work on one model: list, describe, predict, simulate, check and solve."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 import pandas as pd
 
 from fabriclab.cli import output, words
-from fabriclab.cli.cases import Cases
+from fabriclab.cli.cases import Cases, starting_fits
 from fabriclab.core import catalogue, display, files
-from fabriclab.core.errors import unknown
+from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.core.model import Model
 from fabriclab.study.cases import columns_of, points_of
 from fabriclab.study.check import cross_check
-from fabriclab.study.fitted import load_fit, percent, presets
+from fabriclab.study.fitted import percent, presets
+from fabriclab.study.solve import solve
 from fabriclab.study.sweep import beside
 
 
@@ -79,12 +80,20 @@ def describe(model: str, form: str) -> None:
         click.echo("\nAssumptions:\n" + "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines))
 
 
+def _starting_points(command: Callable[..., None]) -> Callable[..., None]:
+    """Decorator: the options that say what a model is, before its NAME=VALUE."""
+    start = "Start from a saved fit, a preset or, for timestep, a job's logs."
+    network = "Put timestep on this network: a ping-pong, a saved fit or a preset. Repeat it to add an allreduce."
+    command = words.measured_on(click.option("--network", metavar="FILE", multiple=True, help=network)(command))
+    return click.option("--from", "sources", metavar="FIT", multiple=True, help=start)(command)
+
+
 def _command(method: str, summary: str) -> click.Command:
     @click.command(method, help=f"{summary}\n\nNAME=A,B,C makes a grid. `fabriclab describe MODEL` lists the names.")
     @click.argument("model")
     @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
     @click.option("--table", metavar="CASES", help="A CSV file with a case a row.")
-    @click.option("--from", "sources", metavar="FIT", multiple=True, help="Start from a saved fit or a preset.")
+    @_starting_points
     @click.option("--show", metavar="TABLE", help="Write one of the result's tables in place of its metrics.")
     @output.formats
     def command(
@@ -92,12 +101,14 @@ def _command(method: str, summary: str) -> click.Command:
         values: Sequence[str],
         table: str | None,
         sources: Sequence[str],
+        measured_on: Sequence[str],
+        network: Sequence[str],
         show: str | None,
         form: str,
         **given: Any,
     ) -> None:
         start, axes = words.model_class(model)(), words.axes(values)
-        cases = Cases(start, axes, table, {source: load_fit(source) for source in sources})
+        cases = Cases(start, axes, table, starting_fits(start, sources, measured_on, axes), network)
         options = {name: value for name, value in given.items() if value is not None}
         options |= {} if method == "predict" else {"progress": True}
         if show:
@@ -121,6 +132,33 @@ def _command(method: str, summary: str) -> click.Command:
             click.Option(["--max-memory"], metavar="SIZE", help="Refuse to use more than this.  [default: 4 GB]"),
         ]
     return command
+
+
+@click.command("solve")
+@click.argument("model")
+@click.argument("parameter")
+@click.argument("values", nargs=-1, metavar="METRIC=TARGET [NAME=VALUE]...")
+@_starting_points
+@output.formats
+def solve_for(
+    model: str,
+    parameter: str,
+    values: Sequence[str],
+    sources: Sequence[str],
+    measured_on: Sequence[str],
+    network: Sequence[str],
+    form: str,
+) -> None:
+    """Find the value of a parameter at which a metric just meets its target."""
+    start, axes = words.model_class(model)(), words.axes(values)
+    target = {metric.name: axes.pop(metric.name) for metric in start.metrics if metric.name in axes}
+    if len(target) != 1 or len(wanted := next(iter(target.values()))) != 1:
+        raise FabriclabError(f"give one metric and one target, such as {start.metrics[0].name}=...")
+    if parameter in axes:
+        raise FabriclabError(f"{parameter} is what is sought, so it cannot be given too")
+    cases = Cases(start, axes, None, starting_fits(start, sources, measured_on, axes), network)
+    found = [solve(point, parameter, **dict.fromkeys(target, wanted[0])) for point in _points(cases)]
+    output.write(cases.table.assign(**{parameter: found}), form, columns_of(start))
 
 
 def _brief(results: pd.DataFrame) -> pd.DataFrame:
@@ -164,4 +202,5 @@ COMMANDS = [
     _command("predict", "Evaluate the closed form."),
     _command("simulate", "Run the event simulation, with 95% intervals."),
     _command("check", "Do both, and exit with 1 if they disagree."),
+    solve_for,
 ]

@@ -4,14 +4,24 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+import click
 
 from fabriclab.core import catalogue
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.model import Model
 
 _ASSIGNMENT = re.compile(r"([^\W\d][\w.-]*)=(.*)", re.DOTALL)
+
+measured_on = click.option(
+    "--measured-on",
+    metavar="FILE",
+    multiple=True,
+    help="The network that an MD job's runs used: a ping-pong, a saved fit or a preset. Repeat it to add an allreduce.",
+)
 
 
 def model_class(name: str) -> type[Model]:
@@ -69,3 +79,10 @@ def _items(name: str, text: str) -> list[str]:
 def refuse_to_overwrite(option: str, path: str, inputs: Iterable[str]) -> None:
     if any(_exists(each) and Path(path).resolve() == Path(each).resolve() for each in inputs):
         raise FabriclabError(f"{option} would overwrite an input; choose another name")
+
+
+def network_of(model: Model, name: str, sources: Sequence[str]) -> dict[str, Any]:
+    """The value of --measured-on or --network under that name, if it was given."""
+    if sources and not model.fitting.to_logs:
+        raise FabriclabError(f"--{name.replace('_', '-')} is for timestep, not for {model.model_name()}")
+    return {name: list(sources)} if sources else {}

@@ -126,7 +126,7 @@ class Solved(Formula):
     """A fixed point, a sum or a recurrence: `expression` lists its equations, and `solver(*inputs)` solves them."""
 
     solver: Callable[..., Numeric]
-    inputs: Sequence[sp.Expr]
+    inputs: Sequence[sp.Expr] = ()
     steps: Sequence[Formula] = ()  # what the solver works through, to be shown with it
 
     def evaluate(self, sheet: "Sheet") -> Numeric:

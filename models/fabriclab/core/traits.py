@@ -44,6 +44,13 @@ class Evidence:
     detail: str
 
 
+class FitToLogs(NamedTuple):
+    """A model's own way to fit logs that describe what ran, in place of least squares."""
+
+    suits: Callable[..., bool]  # from the model, the rows, `by`, the free names and the fixed values
+    fit: Callable[..., Any]  # from the model, one group's rows and the fixed values to a `Fit`
+
+
 @dataclass(frozen=True)
 class Fitting:
     """How `fit` calibrates a model."""
@@ -69,6 +76,7 @@ class Fitting:
     searches: Mapping[str, Callable[[Any, pd.DataFrame, Collection[str]], "Found"]] = field(default_factory=dict)
     # A fit also fills the parameters of this base class in its other subclasses.
     shared_through: type | None = None
+    to_logs: FitToLogs | None = None
 
 
 class Estimate(NamedTuple):

@@ -1,26 +1,43 @@
 """A timestep of molecular dynamics on a cluster, composed of the other families' models."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
 import sympy as sp
 
 from fabriclab.congestion.flow_join import FlowJoin
-from fabriclab.core.errors import located
-from fabriclab.core.formulas import Formula, Solved
+from fabriclab.core.errors import located, warn
+from fabriclab.core.formulas import Formula, Sheet, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, nested, number, plugin
+from fabriclab.core.parameters import Numeric, choice, nested, number, plugin, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.engine import loggops
 from fabriclab.engine.collectives import ALGORITHMS
-from fabriclab.md import graph, messages, noise, simulator
-from fabriclab.md import timestep_formulas as f
-from fabriclab.md.communication import Communication
+from fabriclab.engine.records import Array
+from fabriclab.md.calibration.fit import FIT_TO_LOGS
+from fabriclab.md.calibration.networks import Network, load_network
+from fabriclab.md.formulas import cubes as cube_formulas
+from fabriclab.md.formulas import job as job_formulas
+from fabriclab.md.formulas import step as f
+from fabriclab.md.formulas.burst import burst_formulas
+from fabriclab.md.inputs import noise, phases
+from fabriclab.md.inputs.gromacs import Gromacs
+from fabriclab.md.inputs.job import Job, usable_ranks
+from fabriclab.md.inputs.lammps import Lammps
+from fabriclab.md.inputs.machine import Cubes, HaloExchange, Machine, Unevenness, shared_by_ranks
+from fabriclab.md.inputs.patterns import Size, patterns
+from fabriclab.md.inputs.timed_runs import load_timed_runs, scale_at, work_scale
+from fabriclab.md.simulator import cubes as cube_simulator
+from fabriclab.md.simulator import job as job_simulator
+from fabriclab.md.solvers import cubes as cube_solvers
+from fabriclab.md.solvers import job as job_solvers
+from fabriclab.md.solvers.critical_path import timeline
+from fabriclab.md.solvers.headroom import headroom
+from fabriclab.md.solvers.jitter import lateness
 from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.mpi.transport import NodeTransport, Transport
 from fabriclab.rnic.rnic import Rnic
@@ -31,14 +48,32 @@ POTENTIALS = {
     "classical": {"cost_per_atom": 2e-6, "cutoff": 1.2, "mesh_points": 5, "timestep": 2e-15},
     "neural": {"cost_per_atom": 4e-4, "cutoff": 0.8, "mesh_points": 0, "timestep": 1e-15},
 }
+_ONLY_FOR_CUBES = (
+    "exchange",
+    "overlap",
+    "balance_in_node",
+    "reductions",
+    "reduction_size",
+    "atom_bytes",
+    "point_bytes",
+)
+_Record = TypeVar("_Record", Cubes, Machine, Size, Unevenness)
 
 
 class Timestep(Model):
     """A timestep of molecular dynamics on a cluster: its critical path, and what the network costs in ns/day."""
 
-    atoms: Numeric = number(50_000, "Atoms, in a cube", f.N, whole=True, at_least=1, at_most=1e13, span=(1e3, 1e8))
-    density: Numeric = number(100, "Atoms in a cubic nanometre", f.rho, at_least=1e-3, at_most=1e3, span=(10, 150))
-    potential: str = choice("classical", "It gives the next four where they are none", tuple(POTENTIALS))
+    job: Job | None = plugin(
+        None, "The code whose real messages are counted; with none, every rank holds an equal cube", [Lammps, Gromacs]
+    )
+    timed_runs: pd.DataFrame | None = table(
+        None, "The job's work in real runs, as a fit to its logs gives it", load_timed_runs
+    )
+    atoms: Numeric = number(50_000, "Atoms", f.N, whole=True, at_least=1, at_most=1e13, span=(1e3, 1e8))
+    density: Numeric = number(100, "Atoms in a cubic nanometre", f.rho, at_least=1e-9, at_most=1e6, span=(10, 150))
+    potential: str = choice(
+        "classical", "Sets the defaults of cost_per_atom, cutoff, mesh_points and timestep", tuple(POTENTIALS)
+    )
     cost_per_atom: Numeric = number(
         None, "A rank's time for an atom's forces", f.c_f, "s", positive=True, span=(1e-8, 1e-3)
     )
@@ -46,37 +81,62 @@ class Timestep(Model):
         None, "The range of the forces, with the lists' skin", f.r_c, "nm", positive=True, at_most=100, span=(0.4, 2)
     )
     mesh_points: Numeric = number(None, "Points of the PME mesh for each atom; 0 is no PME", f.gamma, span=(0, 20))
-    timestep: Numeric = number(None, "Simulated time a step", f.dt, "s", positive=True, span=(5e-16, 5e-15))
+    timestep: Numeric = number(
+        None, "Simulated time a step; a job has no default", f.dt, "s", positive=True, span=(5e-16, 5e-15)
+    )
     ranks: Numeric = number(128, "MPI ranks", f.P, whole=True, at_least=1, at_most=2**24, span=(8, 2**16))
     ranks_per_node: Numeric = number(
         4, "Ranks that share a NIC", f.c, whole=True, at_least=1, at_most=2**16, span=(1, 128)
     )
-    exchange: str = choice(
-        "staged", "Axis by axis; to every rank in range at once; or between nodes", ("staged", "direct", "per_node")
+    exchange: HaloExchange = choice(
+        "staged",
+        "The halo goes axis by axis, to every rank in range at once, or from node to node",
+        get_args(HaloExchange),
     )
     overlap: bool = choice(False, "Whether an accelerator has the short-range forces, beside the messages and PME")
     imbalance: Numeric = number(
-        0.05, "The slowest rank's forces over the mean, less 1", f.iota, at_most=1, span=(0, 0.5)
+        0.05,
+        "Load imbalance: 0.05 means that the slowest rank computes 5% longer than the mean",
+        f.iota,
+        at_most=1,
+        span=(0, 0.5),
     )
     balance_in_node: bool = choice(False, "Whether the ranks of a node share their atoms evenly")
     jitter: Numeric = number("5 us", "A rank's mean random delay in a step", f.J, "s", span=(0, 1e-4))
-    tail: Any = choice(
-        "light", "Its shape: exponential, Pareto of index 2.5, or measured", noise.TAILS, load=noise.load_tail
+    tail: str | pd.DataFrame = choice(
+        "light",
+        "The delays' distribution: exponential, Pareto of index 2.5, or measured",
+        noise.TAILS,
+        load=noise.load_tail,
     )
     reductions: Numeric = number(1, "Allreduces a step", f.n_r, whole=True, at_least=1, at_most=1e4, span=(1, 64))
-    reduction_size: Numeric = number("64 B", "Bytes in each", f.m_r, "B", whole=True, at_most=2**30)
-    reduction_algorithm: str = choice("node_aware", "As in Collective", tuple(ALGORITHMS["allreduce"]))
-    neighbour_cost: Numeric = number("4 us", "To list an atom's neighbours", f.c_n, "s")
+    reduction_size: Numeric = number("64 B", "Bytes in each allreduce", f.m_r, "B", whole=True, at_most=2**30)
+    reduction_algorithm: str = choice(
+        "node_aware", "The allreduces' algorithm, as in Collective", tuple(ALGORITHMS["allreduce"])
+    )
+    allreduce_noise: pd.DataFrame | None = table(
+        None, "By nodes, the delay that a measured allreduce showed beyond its messages", noise.load_allreduce_noise
+    )
+    neighbour_cost: Numeric = number("4 us", "A rank's time to list an atom's neighbours", f.c_n, "s")
     neighbour_interval: Numeric = number(20, "Steps between new lists", f.k_n, whole=True, at_least=1, span=(1, 100))
-    integration_cost: Numeric = number("50 ns", "To move an atom", f.c_i, "s")
+    integration_cost: Numeric = number(
+        "50 ns",
+        "A rank's time to move an atom; in a fit to logs, for all that is not forces, PME or messages",
+        f.c_i,
+        "s",
+    )
     point_cost: Numeric = number("60 ns", "PME's work for a point of the mesh", f.c_p, "s")
-    atom_bytes: Numeric = number("24 B", "An atom's position or force", f.b, "B", positive=True)
-    point_bytes: Numeric = number("8 B", "A point of the mesh", f.b_p, "B", positive=True)
-    simulated_time: Numeric = number("1 us", "What the run is to cover", f.t_goal, "s", positive=True)
+    atom_bytes: Numeric = number("24 B", "Bytes of an atom's position or force", f.b, "B", positive=True)
+    point_bytes: Numeric = number("8 B", "Bytes of a point of the mesh", f.b_p, "B", positive=True)
+    simulated_time: Numeric = number(
+        "1 us", "The simulated time that the whole run is to cover", f.t_goal, "s", positive=True
+    )
     ab_initio_cost: Numeric = number(
         "100 us", "A first-principles step on one rank, over the cube of the atoms", f.c_3, "s"
     )
-    network: NodeTransport = nested(NodeTransport(), "What messages cost: a Message or a Collective")
+    network: NodeTransport = nested(
+        NodeTransport(), "What messages cost: a Message or Collective, a fit or preset, or a ping-pong's log"
+    )
     nic: Rnic | None = plugin(
         None, "Each node's NIC, with a connection for each pair of ranks", [Rnic], ["connections", "base_latency"]
     )
@@ -91,43 +151,78 @@ class Timestep(Model):
 
     metrics = (
         Metric("step_time", "Wall time of a step", f.T, "s", tolerance=0.15),
-        Metric("ns_per_day", "Simulated nanoseconds a day", f.rate, tolerance=0.15, higher_is_better=True),
+        Metric(
+            "ns_per_day",
+            "Simulated nanoseconds a day; blank for a job without a timestep",
+            f.rate,
+            tolerance=0.15,
+            higher_is_better=True,
+        ),
         Metric(
             "efficiency",
-            "The work on one rank, over ranks times step_time",
+            "The step on one rank, over ranks times step_time",
             f.eta,
             tolerance=0.15,
             higher_is_better=True,
         ),
         Metric("exchange_time", "The halo and its forces' return, for ranks in step", f.T_x, "s", tolerance=0.3),
-        Metric("communication_time", "That with the transposes and reductions", f.T_comm, "s", tolerance=0.3),
-        Metric("waiting_time", "The slowest rank's lead, by imbalance and jitter", f.T_wait, "s", simulated=False),
-        Metric("time_to_solution", "Wall time for simulated_time", f.T_goal, "s", tolerance=0.15),
-        Metric("ab_initio_time_to_solution", "The same with a cubic-scaling step", f.T_3, "s", simulated=False),
+        Metric("communication_time", "All the messages of a step, for ranks in step", f.T_comm, "s", tolerance=0.3),
+        Metric("waiting_time", "The slowest rank's lag, by imbalance and jitter", f.T_wait, "s", simulated=False),
+        Metric(
+            "time_to_solution", "Wall time for simulated_time; blank without a timestep", f.T_goal, "s", tolerance=0.15
+        ),
+        Metric(
+            "ab_initio_time_to_solution",
+            "The same with a cubic-scaling step; blank likewise",
+            f.T_3,
+            "s",
+            simulated=False,
+        ),
+        Metric("steps_per_second", "Steps in a second of wall time", f.steps, tolerance=0.15, higher_is_better=True),
+        Metric(
+            "sent_bytes",
+            "Bytes that the mean rank sends in a step, collectives included",
+            f.sent_bytes,
+            "B",
+            tolerance=0.1,
+        ),
+        Metric("sent_messages", "The messages that carry those bytes", f.sent_messages, tolerance=0.1),
     )
     assumptions = (
-        "Each rank holds an equal cube, and a node has consecutive ranks. Ranks' loads are spread evenly, and stay so.",
-        "Every step has an allreduce, so it waits for the slowest rank. A rank's delays are independent.",
-        "Every rank does its part of PME, on pencils; the transposes are all-to-alls in rows and columns of ranks.",
+        "A node has consecutive ranks, which share one NIC. Ranks' loads are spread evenly, and stay so.",
+        "Every step waits for the slowest rank. A rank's delays are independent.",
+        "Without a job, each rank holds an equal cube and a pencil of PME's mesh, and every step has an allreduce.",
+        "With a job, the ranks are laid out and send as that code's do, and the work is what its timed runs leave.",
         "Messages follow LogGOPS. Packing them is free, unless network.overhead_per_byte says otherwise.",
         "A NIC plugged in sets the least gap between messages, and adds its mean miss to their latency.",
-        "Under congestion, the halo and the transposes wait for FlowJoin's peak queue to drain.",
+        "Under congestion, all messages but the allreduces wait for FlowJoin's peak queue to drain.",
     )
     evidence = Evidence(
-        "own simulation",
-        "The neural potential is our reading of DeePMD-kit's abstract, and the costs are round numbers. The logged "
-        "communication of real runs can be many times more or less, so forecast your own from their logs.",
+        "hardware",
+        "Fitted to logs, its messages are checked against counts of real LAMMPS and GROMACS runs, and its times "
+        "against public runs of one job on several networks. Without a job it is checked against our own "
+        "simulation only: the costs are round numbers, and the neural potential is our reading of DeePMD-kit's "
+        "abstract.",
     )
-    fitting = Fitting(free=["cost_per_atom", "network.latency"], needs=["atoms", "ranks"], held_out_by=["ranks"])
+    fitting = Fitting(
+        free=["cost_per_atom", "network.latency"], needs=["atoms", "ranks"], held_out_by=["ranks"], to_logs=FIT_TO_LOGS
+    )
     usual_axis = "ranks"
 
-    def setting(self, name: str) -> Numeric:
-        """A parameter that the potential gives if it is none."""
-        return POTENTIALS[self.potential][name] if getattr(self, name) is None else getattr(self, name)
+    def setting(self, name: str) -> Any:
+        """A parameter's value, or the potential's if it has none. No timestep is made up for a real job."""
+        if (value := getattr(self, name)) is not None or name not in POTENTIALS[self.potential]:
+            return value
+        return math.nan if self.job and name == "timestep" else POTENTIALS[self.potential][name]
 
-    @property
-    def phases(self) -> graph.Graph:
-        return graph.OVERLAPPED if self.overlap else graph.IN_TURN
+    def headroom(self, slowdown: float = 0.05) -> pd.DataFrame:
+        """What the network is worth to this job: a row for each point, with these columns.
+
+        `latency_headroom` is the latency that can be added before a step is longer by `slowdown`, and
+        `bandwidth_headroom` the share of the bandwidth that can be lost. `perfect_step_time` and `perfect_ns_per_day`
+        are for a network on which messages between nodes cost nothing.
+        """
+        return headroom(self, slowdown)
 
     def check(self) -> None:
         if self.topology:
@@ -139,57 +234,142 @@ class Timestep(Model):
         return super().givens() | derived | {f.c: np.minimum(self.ranks_per_node, self.ranks)}
 
     def formulas(self) -> Iterable[Formula]:
-        shown, closed = f.shown(), Communication(self)
-        lateness = partial(noise.lateness, noise.shape_of(self.tail))
-        return [
-            *f.boxes(self.exchange, self.balance_in_node),
-            Solved(f.t_halo, *shown[self.exchange], closed.halo, closed.HALO, messages.burst_formulas()),
-            Solved(f.t_alone, *shown["alone"], partial(closed.halo, alone=True), closed.HALO),
-            Solved(f.t_transposes, *shown["transposes"], closed.transposes, (f.P, f.c, f.m_mesh)),
-            Solved(
-                f.t_once, *shown["switch" if self.switch else "hosts"], closed.reduction, (f.P, f.c, f.nodes, f.m_r)
-            ),
-            Solved(f.t_ahead, *shown["ahead"], closed.held_up, (f.P, f.nodes, f.m_r)),
-            Solved(f.t_jitter, *shown["late"], lateness, (f.P, f.J, 2 * f.iota_used * f.F, f.room)),
-            *f.path(self.overlap),
-        ]
+        return [*(self._formulas_of_job(self.job) if self.job else self._formulas_of_cubes()), *f.rates()]
+
+    def _formulas_of_cubes(self) -> Iterator[Formula]:
+        own, boxes = cube_formulas, cube_formulas.boxes(self.exchange, self.balance_in_node)
+        sent = cube_solvers.Communication(self._machine(), self.exchange, Sheet(boxes, self.givens()))
+        shown, late = own.shown(), partial(lateness, noise.shape_of(self.tail))
+        yield from boxes
+        yield Solved(f.t_halo, *shown[self.exchange], solver=sent.halo, steps=burst_formulas())
+        yield Solved(own.t_alone, *shown["alone"], solver=partial(sent.halo, alone=True))
+        yield Solved(f.t_transposes, *shown["transposes"], solver=sent.transposes)
+        yield Solved(own.t_once, *shown["switch" if self.switch else "hosts"], solver=sent.reduction)
+        yield Solved(own.t_ahead, *shown["ahead"], solver=sent.held_up)
+        yield Solved(f.t_jitter, *shown["late"], solver=late, inputs=(f.P, f.J, 2 * own.iota_used * f.F, own.room))
+        yield from own.path(self.overlap)
+        yield from _traffic(sent)
+
+    def _formulas_of_job(self, job: Job) -> Iterator[Formula]:
+        own, shown, found = job_formulas, job_formulas.shown(), self._patterns(job)
+        scale = scale_at(self.timed_runs, "message_scale", self.ranks)
+        sent = job_solvers.Communication(self._machine(), found, scale)
+        yield Solved(own.P_pme, *shown[own.P_pme], solver=sent.pme_ranks)
+        for phase in job_solvers.PHASES:
+            symbol, steps = own.LENGTHS[phase], burst_formulas() if phase == "halo" else ()
+            yield Solved(symbol, *shown[symbol], solver=partial(sent.phase, phase), steps=steps)
+        yield Solved(f.t_reductions, *shown[f.t_reductions], solver=sent.reductions)
+        for part, symbol in own.SCALES.items():
+            workers = own.P_mesh if part == "pme_time" else own.P_atoms
+            yield Solved(
+                symbol, *shown[symbol], solver=partial(work_scale, self.timed_runs, part), inputs=(workers, f.N)
+            )
+        late = partial(lateness, noise.shape_of(self.tail))
+        yield Solved(f.t_jitter, *shown[f.t_jitter], solver=late, inputs=(own.P_atoms, f.J, own.SPREAD, own.SPREAD))
+        yield from own.path()
+        yield from _traffic(sent)
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
-        yield from self.network.caveats() if type(self.network) is NodeTransport else ()
         yield self.topology is not None, "contention is a mean factor for each pattern; the messages can be a third off"
         yield self.atoms < self.ranks, "there are more ranks than atoms"
         uneven = (self.ranks % self.ranks_per_node > 0) & (self.ranks > self.ranks_per_node)
         yield uneven, "the last node is not full; the exchange can take a third longer than this"
+        if self.job is None:
+            yield self.timed_runs is not None, "timed_runs is not used without a job"
+            return
+        for name in _ONLY_FOR_CUBES:
+            yield getattr(self, name) != self.parameter(name).default, f"{name} is not used, since the job has its own"
+        timed = np.array([]) if self.timed_runs is None else self.timed_runs.query("measured == 1")["ranks"].to_numpy()
+        awkward = (np.vectorize(usable_ranks)(np.rint(self.ranks).astype(int)) < self.ranks) & ~np.isin(
+            self.ranks, timed
+        )
+        yield (
+            awkward,
+            "this count of ranks has a large prime factor, so the messages are those of a smaller one that has none",
+        )
+        yield (
+            (self.jitter > 0) & (self.job.reductions < 1),
+            "not every step has an allreduce, so jitter costs less than this",
+        )
+        if len(timed):
+            outside = (self.ranks > timed.max()) | (self.ranks < timed.min())
+            yield (
+                outside & (len(timed) > 2),
+                "no run was timed at so many ranks or so few; `forecast` gives an interval",
+            )
+            yield (
+                outside & (len(timed) <= 2),
+                "the times rest on runs at fewer than three counts of ranks, and are rough",
+            )
+            yield (
+                (timed.max() <= self.ranks_per_node) & (self.ranks > self.ranks_per_node),
+                "no timed run has crossed a network",
+            )
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
-        """The phases of the slowest rank."""
+        """The phases of the slowest rank, and for a real job its `headroom`."""
         self._givens_at_a_point()
         sheet = self.predict().sheet
-        return {
-            "phases": graph.timeline(self.phases, {phase: float(sheet[symbol]) for phase, symbol in f.LENGTHS.items()})
-        }
+        if self.job is None:
+            graph, symbols = phases.OVERLAPPED if self.overlap else phases.IN_TURN, cube_formulas.LENGTHS
+        else:
+            graph = phases.JOB_WITH_PME_RANKS if sheet[job_formulas.P_pme] else phases.JOB_IN_TURN
+            symbols = job_formulas.LENGTHS
+        tables = {"phases": timeline(graph, {phase: float(sheet[symbol]) for phase, symbol in symbols.items()})}
+        return tables | ({"headroom": self.headroom()} if self.job else {})
 
     def plan(self, length: int | None) -> Plan:
-        boxes = self.ranks / (min(self.ranks_per_node, self.ranks) if self.exchange == "per_node" else 1)
-        depth = math.ceil(self.setting("cutoff") / (self.atoms / self.density / boxes) ** (1 / 3))
-        halo = 6 * depth if self.exchange == "staged" else min((2 * depth + 1) ** 3, boxes)
-        rounds = 2 * halo + 4 * math.sqrt(self.ranks) * (self.setting("mesh_points") > 0)
-        each = 3 * self.ranks * (rounds + self.reductions * math.log2(2 * self.ranks)) + 3000 * (3 + self.reductions)
-        at_once = self.ranks * max(2 if self.exchange == "staged" else halo, (rounds - 2 * halo) / 4)
-        flows = self.topology.plan_flows(each / 3, self.ranks * rounds, at_once) if self.topology else Plan(1, 0)
-        each += flows.events * (1 + min(at_once, 4096) / 30)  # out of step, each flow that ends changes all the rates
-        steps = length or int(np.clip(5e5 / each, 4, 100))
-        memory = loggops.memory(4 * rounds, self.ranks) + 32 * steps * self.ranks + flows.memory
-        return Plan(steps, (steps + simulator.WARM_UP + 1) * each, memory, replications=4)
+        if self.job:
+            return job_simulator.plan(self._patterns(self.job).item(), self._machine(), length)
+        return cube_simulator.plan(self._record(Cubes), self._machine(), length)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        times = simulator.Steps(self, run).measured()
-        step, simulated = times["step_time"], self.setting("timestep")
-        work = times.pop("useful") - (math.ceil(self.atoms / self.ranks) - self.atoms / self.ranks) * self.setting(
-            "cost_per_atom"
-        )
-        return times | {
+        machine, unevenness = self._machine(), self._record(Unevenness)
+        if self.job:
+            costs = job_simulator.Costs(
+                force_time=self.setting("cost_per_atom"),
+                pme_time=self.setting("mesh_points") * self.point_cost,
+                other_time=self.integration_cost,
+                lists=self.neighbour_cost / self.neighbour_interval,
+            )
+            pattern = self._patterns(self.job).item()
+            measured = job_simulator.play(pattern, self.atoms, costs, self.timed_runs, machine, unevenness, run)
+        else:
+            measured = cube_simulator.play(self._record(Cubes), machine, unevenness, run)
+        step, simulated = measured["step_time"], self.setting("timestep")
+        return measured | {
             "ns_per_day": simulated / 1e-9 * (86400 / step),
-            "efficiency": work / step,
+            "steps_per_second": 1 / step,
             "time_to_solution": self.simulated_time / simulated * step,
         }
+
+    def _set(self, values: Mapping[str, Any]) -> None:
+        if (source := values.get("network")) is None:
+            super()._set(values)
+            return
+        with located("network"):
+            network = Network(source) if isinstance(source, NodeTransport) else load_network(source)
+        is_calibrated = self.timed_runs is not None and "timed_runs" not in values
+        super()._set({**values, "network": network.costs})
+        delays = network.noise(int(np.max(self.ranks_per_node)), self.reduction_algorithm)
+        # The runs' times hold their network's noise, so it can be swapped only where both were measured.
+        if is_calibrated and (delays is None) != (self.allreduce_noise is None):
+            warn("only one of the two networks has a measured allreduce, so they are taken to be equally noisy")
+        elif "allreduce_noise" not in values:
+            super()._set({"allreduce_noise": delays})
+
+    def _machine(self) -> Machine:
+        machine = self._record(Machine)
+        return machine._replace(network=shared_by_ranks(self.network, self.ranks_per_node)) if self.job else machine
+
+    def _record(self, kind: type[_Record]) -> _Record:
+        return kind(*map(self.setting, kind._fields))
+
+    def _patterns(self, job: Job) -> Array:
+        return patterns(job, self._record(Size), self.timed_runs, len(self.array_shape))
+
+
+def _traffic(sent: cube_solvers.Communication | job_solvers.Communication) -> Iterator[Formula]:
+    messages, size = f.traffic()
+    yield Solved(f.sent_messages, *messages, solver=lambda: sent.traffic[0])
+    yield Solved(f.sent_bytes, *size, solver=lambda: sent.traffic[1])

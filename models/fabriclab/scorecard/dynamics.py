@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fabriclab.advice.scaling import backtests
 from fabriclab.energy.phases import ClockPhases
 from fabriclab.readers.measurements import dataset
+from fabriclab.scorecard.md_jobs import traffic_rows
 from fabriclab.scorecard.rows import ALL, HARDWARE, MEDIAN, Between, Row, Trial, Within, relative
 from fabriclab.study.sweep import sweep
 
@@ -27,6 +27,7 @@ def timestep(trial: Trial) -> Iterator[Row]:
     )
     bounds = {"step_time": Within(0.15), "exchange_time": Within(0.2)}
     yield from trial.against_simulation("random steps", cases.eval("atoms = atoms * ranks"), bounds, length=20)
+    yield from traffic_rows(trial.taking(3))
 
 
 def wafer_timestep(trial: Trial) -> Iterator[Row]:
@@ -51,20 +52,4 @@ def clock_phases(trial: Trial) -> Iterator[Row]:
     for name, measured, tolerance in (("time", "kernel_time_s", 0.01), ("energy", "energy_j", 0.04)):
         yield Row(
             name, "fit", "a V100", HARDWARE, True, relative(table[name], table[measured]), Within(tolerance, MEDIAN)
-        )
-
-
-def forecast(trial: Trial) -> Iterator[Row]:
-    """Each forecast saw only smaller rank counts, but the method was chosen on these series."""
-    trials = backtests(dataset("md_scaling")).query("basis == 'beyond'")
-    for factor, tolerance in ((2, 0.085), (4, 0.14)):
-        errors = trials.query(f"factor == {factor}").eval("abs(expm1(-error))")
-        yield Row(
-            "step_time",
-            "forecast",
-            f"LAMMPS and GROMACS at {factor} times the ranks",
-            HARDWARE,
-            False,
-            errors,
-            Within(tolerance, MEDIAN),
         )

@@ -14,6 +14,7 @@ from fabriclab.core.model import Model
 from fabriclab.core.parameters import Number
 from fabriclab.scorecard import clusters, dynamics, networks
 from fabriclab.scorecard.claims import claims
+from fabriclab.scorecard.md_jobs import forecast_rows
 from fabriclab.scorecard.rows import OWN, Row, Trial, Within, relative
 from fabriclab.study.check import cross_check
 from fabriclab.study.fitted import percent
@@ -127,5 +128,5 @@ def validate(*models: type[Model], quick: bool = False, progress: bool = False) 
             )
         rows += own
     if not models:
-        rows += [_summary(chosen[0], row) | {"model": "forecast"} for row in dynamics.forecast(Trial(chosen[0], quick))]
+        rows += [_summary(chosen[0], row) | {"model": "forecast"} for row in forecast_rows(Trial(chosen[0], quick))]
     return Scorecard(pd.DataFrame(rows), claims(chosen, quick))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ def fit(
 
     The model says which parameters are fitted. `name=value` fixes one, `free` releases others, and the rest keep the
     model's values. Returns a `Fit`, or with `by` a `Fits` that holds one for each value of that column.
+
+    For a `Timestep`, `data` may be the logs of a job, and `measured_on=` a ping-pong of the network that it ran on.
     """
     return calibrate(model, data, by, free, fixed)
 
@@ -42,6 +44,9 @@ def calibrate(
     model = model() if isinstance(model, type) and issubclass(model, Model) else model
     require_single(model, "fit")
     table = data if isinstance(data, pd.DataFrame) else read_as(MEASURED | columns_of(model), [data], {})
+    released = [free] if isinstance(free, str) else list(free)
+    if (own := model.fitting.to_logs) and own.suits(model, table, by, released, fixed):
+        return _each_group(table, by, lambda rows: own.fit(model, rows, fixed))
     try:
         model = model.replace(**fixed)
     except FabriclabError:  # a fixed value may suit only the data's settings, as an algorithm does its collective
@@ -54,13 +59,14 @@ def calibrate(
     for name in fixed.keys() & set(rows):
         if rows[name].notna().all() and (rows[name] != model.settings()[name]).any():
             warn(f"{name}={fixed[name]} was not used, since every row has its own")
-    released = [free] if isinstance(free, str) else list(free)
     for name in released:
         if name not in {*model.fitting.candidates, *model.fitting.searches}:
             model.numeric_parameter(name)
         if name in fixed or name in rows:
             raise FabriclabError(f"{name} cannot be free, since it is {'fixed' if name in fixed else 'a column'}")
-    settled = {*fixed, *rows}
+    # A nested model that is given whole, such as a network, fixes all of its parameters that are not released.
+    within = {name for name in model.parameters() if name.partition(".")[0] in fixed} - set(released)
+    settled = {*fixed, *rows, *within}
     names = [name for name in dict.fromkeys([*model.fitting.free, *released]) if name not in settled]
     candidates = {name: values for name, values in model.fitting.candidates.items() if name not in settled}
     if not (names := [name for name in names if name not in candidates]):
@@ -69,18 +75,18 @@ def calibrate(
         by = apart
     if by in (None, model.fitting.apart_by):
         _warn_if_runs_disagree(model, rows)
-    if by is None:
-        return _fit_one(model, rows, names, candidates, fixed)
+    return _each_group(rows, by, lambda own: _fit_one(model, own, names, candidates, fixed))
 
+
+def _each_group(rows: pd.DataFrame, by: str | None, fit_one: Callable[[pd.DataFrame], Fit]) -> Fit | Fits:
+    if by is None:
+        return fit_one(rows)
     if by not in rows:
         raise unknown("column", by, map(str, rows))
     if (blank := rows[by].isna()).any():
         raise FabriclabError(f"{rows.index[blank][0]}: {by} is blank, so the row belongs to no group")
     groups = dict(list(rows.groupby(by, sort=False)))
-    fits = each_that_can(
-        lambda _, own: _fit_one(model, own, names, candidates, fixed), groups, lambda key: f"{by} {key}"
-    )
-    return Fits(by, fits)
+    return Fits(by, each_that_can(lambda _, own: fit_one(own), groups, lambda key: f"{by} {key}"))
 
 
 def _constant(model: Model, rows: pd.DataFrame) -> dict[str, Any]:

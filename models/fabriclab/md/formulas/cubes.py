@@ -1,4 +1,4 @@
-"""A timestep in symbols: the boxes, the work, and the longest path through the phases."""
+"""A job of equal cubes in symbols: the boxes, the work, and the longest path through the phases."""
 
 from functools import cache
 
@@ -7,25 +7,70 @@ from scipy.special import ndtri
 
 from fabriclab.core.formulas import Formula, equation, special
 from fabriclab.core.parameters import Numeric
-from fabriclab.md import graph
+from fabriclab.md.formulas.step import (
+    T_1,
+    F,
+    N,
+    P,
+    T,
+    T_comm,
+    T_wait,
+    T_x,
+    b,
+    b_p,
+    c,
+    c_f,
+    c_i,
+    c_n,
+    c_p,
+    gamma,
+    greatest_delay,
+    iota,
+    k_n,
+    m_r,
+    n_r,
+    r_c,
+    rho,
+    t_halo,
+    t_jitter,
+    t_pme,
+    t_reductions,
+    t_return,
+    t_transposes,
+)
+from fabriclab.md.inputs import phases
 
-N, rho, r_c, P, c, dt, t_goal = sp.symbols("N rho r_c P c Delta_t t_goal")
-c_f, c_n, k_n, c_i, c_p, c_3, gamma, b, b_p = sp.symbols("c_f c_n k_n c_i c_p c_3 gamma b b_p")
-iota, J, n_r, m_r = sp.symbols("iota J n_r m_r")
-side, depth, nodes, side_node, depth_node, F, inner, iota_used = sp.symbols(
-    "ell D N_nodes ell_node D_node F f iota_used"
-)
-m_x, m_y, m_z, m_halo, m_mesh, t_once, t_alone, t_ahead, room = sp.symbols(
-    "m_x m_y m_z m_halo m_mesh t_once t_alone t_ahead t_room"
-)
-T, T_1, T_x, T_comm, T_wait, rate, eta, T_goal, T_3 = sp.symbols("T T_1 T_x T_comm T_wait R eta T_goal T_3")
+side = sp.Symbol("ell")  # of a rank's cube
+depth = sp.Symbol("D")  # ranks through which the cutoff reaches
+nodes = sp.Symbol("N_nodes")
+side_node = sp.Symbol("ell_node")  # of a node's cube
+depth_node = sp.Symbol("D_node")  # nodes through which the cutoff reaches
+inner = sp.Symbol("f")  # the share of atoms that need no halo
+iota_used = sp.Symbol("iota_used")  # the imbalance that is left
+m_x, m_y, m_z = sp.symbols("m_x m_y m_z")  # bytes in a message along each axis
+m_halo = sp.Symbol("m_halo")  # bytes in the whole halo
+m_own = sp.Symbol("m_own")  # bytes of a rank's own atoms
+m_mesh = sp.Symbol("m_mesh")  # a rank's bytes of the mesh
+t_once = sp.Symbol("t_once")  # one allreduce
+t_alone = sp.Symbol("t_alone")  # the halo, with the NIC to itself
+t_ahead = sp.Symbol("t_ahead")  # what an allreduce loses out of step
+room = sp.Symbol("t_room")  # how much sooner the quickest rank has its forces
+t_inner = sp.Symbol("t_inner")  # forces that need no halo
+t_outer = sp.Symbol("t_outer")  # the other forces
+t_neighbours = sp.Symbol("t_neighbours")  # the neighbour lists
+t_integration = sp.Symbol("t_integration")  # moving the atoms
 LENGTHS = {
-    phase: sp.Symbol(f"t_{phase.replace('_forces', '').replace('_lists', 's').removeprefix('force_')}")
-    for phase in graph.OVERLAPPED
+    "halo": t_halo,
+    "pme": t_pme,
+    "transposes": t_transposes,
+    "inner_forces": t_inner,
+    "neighbour_lists": t_neighbours,
+    "outer_forces": t_outer,
+    "jitter": t_jitter,
+    "force_return": t_return,
+    "reductions": t_reductions,
+    "integration": t_integration,
 }
-t_halo, t_pme, t_transposes, t_inner, t_neighbours, t_outer, t_jitter, t_return, t_reductions, t_integration = (
-    LENGTHS.values()
-)
 
 
 @special("NormalMax")
@@ -56,6 +101,7 @@ def boxes(exchange: str, balanced: bool) -> list[Formula]:
             )
         ),
         Formula(m_halo, rho * b * ((box + 2 * r_c) ** 3 - box**3), "The bytes of the whole halo"),
+        Formula(m_own, sp.ceiling(N * b / P), "The bytes of a rank's own atoms"),
         Formula(m_mesh, gamma * b_p * N / P, "A rank's bytes of the PME mesh"),
         Formula(F, c_f * sp.ceiling(N / P), "The forces on a rank's atoms, which cannot be split"),
         Formula(iota_used, shared, "A node's ranks pool their loads, which leaves a normal spread between nodes")
@@ -73,8 +119,9 @@ def boxes(exchange: str, balanced: bool) -> list[Formula]:
 @cache
 def path(overlap: bool) -> list[Formula]:
     """From the phases to the step."""
-    begins = graph.starts(graph.OVERLAPPED if overlap else graph.IN_TURN, LENGTHS, lambda times: sp.Max(*times))
+    begins = phases.starts(phases.OVERLAPPED if overlap else phases.IN_TURN, LENGTHS, lambda times: sp.Max(*times))
     joined, whole = begins["jitter"], begins["integration"] + t_integration
+    forces = c_f * N / P + t_neighbours
     queueing = 2 * sp.Max(t_halo - t_alone, 0) / 3
 
     def with_load(load: sp.Expr) -> sp.Expr:
@@ -98,22 +145,21 @@ def path(overlap: bool) -> list[Formula]:
         Formula(T, whole, "The step is the longest path through the phases"),
         Formula(T_x, 2 * t_halo, "The exchange, for ranks in step"),
         Formula(T_comm, T_x + t_transposes + n_r * t_once, "All communication of ranks in step, hidden or not"),
-        Formula(T_1, c_f * N / P + t_neighbours + t_pme + t_integration, "A rank's share of the work"),
-        Formula(eta, T_1 / T, "The efficiency"),
-        Formula(rate, 86400 * 10**9 * dt / T, "Simulated nanoseconds a day"),
-        Formula(T_goal, T * t_goal / dt, "The time to solution"),
-        Formula(T_3, c_3 * N**3 / P * t_goal / dt, "The same from first principles, if that scaled perfectly"),
+        Formula(
+            T_1,
+            (sp.Max(forces, t_pme) if overlap else forces + t_pme) + t_integration,
+            "A rank's share of the step on one rank",
+        ),
     ]
 
 
 @cache
 def shown() -> dict[str, tuple[tuple[sp.Eq], str]]:
     """The equations that NumPy solves, each with its meaning."""
-    burst, allreduce, tree, switch, chance = map(sp.Function, ["Burst", "Allreduce", "NodeTree", "Switch", "F_J"])
-    t, i, q = sp.symbols("t i q")
+    burst, allreduce, tree, switch = map(sp.Function, ["Burst", "Allreduce", "NodeTree", "Switch"])
+    i, q = sp.symbols("i q")
     peers = (2 * depth + 1) ** 3 - 1, (2 * depth_node + 1) ** 3 - 1
     head_start = sp.Min(2 * iota_used * F * i / (P - 1), room)
-    later = 1 - sp.Product(chance(t + head_start), (i, 0, P - 1))
     equations = {
         "staged": (
             t_halo,
@@ -139,10 +185,6 @@ def shown() -> dict[str, tuple[tuple[sp.Eq], str]]:
             sp.Symbol("r") * sp.log(nodes, 2),
             "On the hosts, a message sent ahead can hold up each round",
         ),
-        "late": (
-            t_jitter,
-            sp.Integral(later, (t, 0, sp.oo)),
-            "The expected greatest delay; a rank with less work has a head start",
-        ),
     }
-    return {name: (equation(left, right), meaning) for name, (left, right, meaning) in equations.items()}
+    named = {name: (equation(left, right), meaning) for name, (left, right, meaning) in equations.items()}
+    return named | {"late": greatest_delay(head_start)}

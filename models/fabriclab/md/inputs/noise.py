@@ -1,4 +1,4 @@
-"""The shape of a rank's random delay in a step, and the expected delay of the last of many."""
+"""The noise of a machine: the shape of a rank's random delay in a step, and what it adds to an allreduce."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,7 +18,6 @@ _QUANTILES = {"min_us": 0, "p10_us": 0.1, "p50_us": 0.5, "p90_us": 0.9, "p99_us"
 _COLUMNS = {"delay": Number(None, "A delay", unit="s"), "quantile": Number(None, "The share no longer", at_most=1)}
 _HEAVY_INDEX = 2.5
 _RARITIES = np.append(0, np.geomspace(1e-4, 40, 2000))
-_STEPS = 96
 
 
 class Shape(NamedTuple):
@@ -69,25 +68,18 @@ def _scaled(delays: Array) -> Shape:
     return Shape(_RARITIES, delays / np.trapezoid(delays * np.exp(-_RARITIES), _RARITIES))
 
 
-def lateness(shape: Shape, ranks: Numeric, mean: Numeric, spread: Numeric, room: Numeric) -> Numeric:
-    """The mean of the greatest, over the ranks, of a random delay less a head start.
+def load_allreduce_noise(source: Any) -> pd.DataFrame:
+    """For each count of nodes, the delay. It is negative where the hardware does better than messages would."""
+    columns = {
+        "nodes": Number(None, "Nodes that took part", whole=True, at_least=1),
+        "delay": Number(None, "What an allreduce took beyond its messages", unit="s", at_least=-np.inf),
+    }
+    return load_table(source, columns, list(columns)).groupby("nodes", as_index=False)["delay"].median()
 
-    The head starts run evenly from 0 to `spread`, but none is more than `room`.
-    """
-    ranks, mean, spread, room = (np.asarray(each, float)[..., None] for each in (ranks, mean, spread, room))
-    scale = np.where(mean > 0, mean, 1)
-    spacing, room = spread / scale / np.maximum(ranks - 1, 1), room / scale
-    # Delays from all but certain to a millionth as likely as the greatest of so many.
-    rarities = np.linspace(0, 1, _STEPS) ** 1.5 * (np.log(ranks) + 14)
-    times = np.interp(rarities, *shape)
-    surprise = -np.log(-np.expm1(-np.maximum(shape.rarities, 1e-5)))  # -ln F
-    beyond = np.append(np.cumsum((np.diff(shape.delays) * (surprise[1:] + surprise[:-1]) / 2)[::-1])[::-1], 0)
 
-    def at(values: Array, head_start: Numeric) -> Numeric:
-        return np.interp(times + head_start, shape.delays, values)
-
-    # The sum of -ln F over the ranks, as an integral over those whose head start is not capped.
-    free = np.where(spacing > 1e-6, np.clip(room / np.maximum(spacing, 1e-6) - 0.5, 0, ranks - 1), 0)
-    summed = (at(beyond, spacing / 2) - at(beyond, (free + 0.5) * spacing)) / np.maximum(spacing, 1e-6)
-    total = at(surprise, 0) + summed + (ranks - 1 - free) * at(surprise, room)
-    return mean[..., 0] * np.trapezoid(-np.expm1(-total), times, axis=-1)
+def allreduce_delay(noise: pd.DataFrame | None, nodes: Numeric) -> Numeric:
+    """It rises from nothing on one node, and stays at the last measured value beyond the measurements."""
+    if noise is None:
+        return 0
+    known = {1: 0.0} | dict(zip(noise["nodes"], noise["delay"], strict=True))
+    return np.interp(np.log(nodes), np.log(list(known)), list(known.values()))

@@ -1,0 +1,19 @@
+"""The turn: the count of ranks past which more of them hardly make a job faster."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fabriclab.core.parameters import Numeric
+from fabriclab.md.inputs.scaling import FEWEST, Series
+
+LEAST_GAIN = 0.1  # in speed, for which doubling the ranks is still said to pay
+_LOOK_AHEAD = (2, 4, 8)  # times the largest count
+
+
+def turn(series: Series, step_time: Callable[[Numeric], Numeric]) -> float:
+    """The last count that is worth its doublings, of those measured and a few beyond; infinity if they all are."""
+    ahead = series.ranks[-1] * np.array(_LOOK_AHEAD if len(series.ranks) >= FEWEST else [])
+    counts = np.append(series.ranks, ahead)
+    best = np.argmin(step_time(counts) * (1 + LEAST_GAIN) ** np.log2(counts))
+    return counts[best] if best < len(counts) - 1 else np.inf

@@ -1,0 +1,1 @@
+"""From the logs of a job to a `Timestep` that describes it."""

@@ -1,0 +1,113 @@
+"""A network from whatever the user has of it: a ping-pong, a saved fit or a preset, and perhaps an allreduce."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, located, warn
+from fabriclab.core.model import Model
+from fabriclab.md.inputs.machine import shared_by_ranks
+from fabriclab.mpi.collective import Collective
+from fabriclab.mpi.message import Message
+from fabriclab.mpi.transport import NodeTransport
+from fabriclab.readers.logs.columns import NUMBERS
+from fabriclab.readers.measurements import MEASURED, column, read_as
+from fabriclab.study.fit import calibrate
+from fabriclab.study.fitted import Fit, Fits, is_saved_fit, load_fit
+
+_SMALL = 64  # bytes; an MD code's allreduces are of a few numbers
+_SHOWS_BANDWIDTH = 2**16
+
+
+class Network(NamedTuple):
+    """`allreduces` has the measured `time` of small ones, with their `size`, and their `ranks` or `nodes`."""
+
+    costs: NodeTransport
+    allreduces: pd.DataFrame | None = None
+
+    def noise(self, ranks_per_node: int, algorithm: str) -> pd.DataFrame | None:
+        """What the allreduces took beyond their messages, for `Timestep.allreduce_noise`."""
+        if (rows := self.allreduces) is None:
+            return None
+        ranks = column(rows, "ranks", column(rows, "nodes", np.nan) * ranks_per_node).to_numpy(float)
+        nodes = column(rows, "nodes", np.ceil(ranks / ranks_per_node)).to_numpy(float)
+        layout = {"ranks": ranks, "ranks_per_node": np.ceil(ranks / nodes), "size": rows["size"].to_numpy(float)}
+        costs = shared_by_ranks(self.costs, layout["ranks_per_node"])
+        expected = Collective(**costs.transport(), algorithm=algorithm, **layout).predict().finish_time
+        return pd.DataFrame({"nodes": nodes, "delay": rows["time"].to_numpy(float) - expected})
+
+
+def load_network(sources: Any) -> Network:
+    """One source, or several that describe one network together."""
+    if isinstance(sources, Network):
+        return sources
+    models, frames = [], []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, str | os.PathLike) and is_saved_fit(source):
+            source = load_fit(source)
+        if isinstance(source, Model | Fit | Fits):
+            models.append(_costs_of(source))
+        else:
+            frames.append(source if isinstance(source, pd.DataFrame) else read_as(MEASURED | NUMBERS, [source], {}))
+    rows = pd.concat(
+        [each.assign(is_allreduce=_is_allreduce(each)) for each in frames or [pd.DataFrame()]], ignore_index=True
+    )
+    allreduces, others = rows[rows["is_allreduce"]], rows[~rows["is_allreduce"]]
+    if len(others):
+        models.append(_costs_of(_fit_messages(others.dropna(axis=1, how="all"))))
+    if len(models) != 1:
+        raise FabriclabError(f"expected one ping-pong, saved fit or preset, but there are {len(models) or 'none'}")
+    return Network(models[0], _small(allreduces) if len(allreduces) else None)
+
+
+def _is_allreduce(rows: pd.DataFrame) -> pd.Series:
+    """A log names its collective. A plain table is of allreduces if it states more ranks or nodes than a pair."""
+    has_crowd = (column(rows, "ranks", 0) > 2).any() or (column(rows, "nodes", 0) > 2).any()
+    return column(rows, "collective", "allreduce" if has_crowd and "tool" not in rows else "") == "allreduce"
+
+
+def _fit_messages(rows: pd.DataFrame) -> Any:
+    if "step_time" in rows:
+        raise FabriclabError("these are runs of molecular dynamics; expected a ping-pong, such as osu_latency's output")
+    if not {"size", "time"} <= set(rows):
+        raise FabriclabError(
+            "there is no ping-pong; expected a log such as osu_latency's, or the columns size and time"
+        )
+    for name in (name for name in ("machine", "network") if name in rows and rows[name].nunique() > 1):
+        raise FabriclabError(
+            f"the rows are of several networks: {name} is {', '.join(map(str, rows[name].unique()[:3]))}"
+        )
+    if rows["size"].max() < _SHOWS_BANDWIDTH:
+        largest = units.show(rows["size"].max(), "B")
+        warn(f"the ping-pong ends at {largest}, so the bandwidth is a guess; measure up to 1 MiB")
+    return calibrate(Message, rows, None, (), {})
+
+
+def _costs_of(source: Model | Fit | Fits) -> NodeTransport:
+    if isinstance(source, Fits):
+        raise FabriclabError(f"this holds a fit for each {source.by}; save the one that you mean by itself")
+    if isinstance(source, Fit) and source.misfit:
+        warn(source.misfit)
+    model = source.model if isinstance(source, Fit) else source
+    if not isinstance(model, NodeTransport):
+        raise FabriclabError(f"this is of {model.model_name()}; expected a fit of message or collective, such as alps")
+    return model.plain()
+
+
+def _small(rows: pd.DataFrame) -> pd.DataFrame:
+    with located("the allreduce"):
+        if (column(rows, "ranks", np.nan).isna() & column(rows, "nodes", np.nan).isna()).any():
+            raise FabriclabError(
+                "its log does not say how many ranks ran. "
+                "Add them: `fabriclab read LOG ranks=512 --csv > allreduce.csv`"
+            )
+        if (
+            "size" not in rows
+            or "time" not in rows
+            or not (small := rows["size"].between(1, _SMALL) & rows["time"].notna()).any()
+        ):
+            raise FabriclabError(f"it has no time for a size of up to {_SMALL} B, as an MD code's allreduces are")
+    return rows[small]

@@ -1,0 +1,1 @@
+"""The timesteps in symbols."""

@@ -1,0 +1,85 @@
+"""The machine on which a timestep runs, and the idealised job of equal cubes."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.congestion.flow_join import FlowJoin
+from fabriclab.core.parameters import Numeric
+from fabriclab.mpi.regimes import headline
+from fabriclab.mpi.switch import SwitchAllreduce
+from fabriclab.mpi.transport import NodeTransport
+from fabriclab.rnic.rnic import Rnic
+from fabriclab.topology.base import Topology
+
+HaloExchange = Literal["staged", "direct", "per_node"]
+
+
+class Machine(NamedTuple):
+    """What carries a timestep's messages. Each field is the `Timestep` parameter of that name."""
+
+    ranks: Numeric
+    ranks_per_node: Numeric
+    network: NodeTransport
+    reduction_algorithm: str
+    allreduce_noise: pd.DataFrame | None
+    nic: Rnic | None
+    congestion: FlowJoin | None
+    topology: Topology | None
+    switch: SwitchAllreduce | None
+
+
+class Cubes(NamedTuple):
+    """A job in which every rank holds an equal cube. Each field is the `Timestep` parameter of that name."""
+
+    atoms: int
+    density: float
+    cutoff: float
+    exchange: HaloExchange
+    overlap: bool
+    balance_in_node: bool
+    mesh_points: float
+    reductions: int
+    reduction_size: int
+    atom_bytes: float
+    point_bytes: float
+    cost_per_atom: float
+    neighbour_cost: float
+    neighbour_interval: int
+    point_cost: float
+    integration_cost: float
+
+
+class Unevenness(NamedTuple):
+    """How the ranks differ. Each field is the `Timestep` parameter of that name."""
+
+    imbalance: float
+    jitter: float
+    tail: str | pd.DataFrame
+
+
+def shared_by_ranks(network: NodeTransport, ranks_per_node: Numeric) -> NodeTransport:
+    """The costs that a benchmark of one pair showed, as they are when all of a node's ranks use its NIC.
+
+    Every rank has the pair's gap to itself. Only the largest messages show how long a byte holds
+    the NIC; the rest of a smaller message's time is spent on its way, where other messages can overlap it.
+    """
+    network = network.plain()
+    values = {"gap": network.gap / ranks_per_node}
+    if (regimes := network.regimes) is not None and "gap_per_byte" in regimes:
+        on_the_wire = np.minimum(regimes["gap_per_byte"], headline(regimes, "gap_per_byte"))
+        on_the_way = regimes["gap_per_byte"] - on_the_wire + regimes.get("latency_per_byte", 0)
+        values["regimes"] = regimes.assign(gap_per_byte=on_the_wire, latency_per_byte=on_the_way)
+    return network.relaxed(values)
+
+
+def strides(ranks: Numeric) -> tuple[Numeric, Numeric, Numeric]:
+    """How many ranks on the neighbouring cube along each axis is. The grid is twisted, so that any count fills it."""
+    row = np.maximum(np.rint(np.cbrt(ranks)), 1)
+    return np.ones_like(row), row, row * np.maximum(np.rint(np.sqrt(ranks / row)), 1)
+
+
+def pencil_row(ranks: Numeric) -> Numeric:
+    """The ranks of a row of the FFT's pencils: a power of two near the square root."""
+    return 2 ** np.floor(np.log2(ranks) / 2 + 0.5)

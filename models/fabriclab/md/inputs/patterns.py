@@ -1,0 +1,76 @@
+"""From a timestep's parameters to the pattern of its messages, at each point of their arrays."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.core.parameters import Numeric
+from fabriclab.engine.records import Array
+from fabriclab.md.inputs import timed_runs
+from fabriclab.md.inputs.job import Job, Pattern, System, triple, usable_ranks
+
+
+class Size(NamedTuple):
+    """Each field is the `Timestep` parameter of that name."""
+
+    ranks: Numeric
+    atoms: Numeric
+    density: Numeric
+    cutoff: Numeric
+    mesh_points: Numeric
+    neighbour_interval: Numeric
+
+
+class _Settings(NamedTuple):
+    """A job in a form that is equal to another if their values are."""
+
+    code: Callable[[], Job]
+    values: tuple[tuple[str, Any], ...]
+
+
+def system_of(job: Job, size: Size, ghost_scale: float = 1) -> System:
+    """At a single point, and not yet laid out."""
+    x, y, z = _stretched(job.box, size.atoms / size.density)
+    mesh = np.rint(_stretched(job.mesh or job.box, size.atoms * size.mesh_points)).clip(job.mesh_order)
+    return System(
+        ranks=round(size.ranks),
+        atoms=size.atoms,
+        box=(x, y, z),
+        cutoff=size.cutoff,
+        mesh=triple(mesh) if size.mesh_points else None,
+        list_interval=size.neighbour_interval,
+        ghost_scale=ghost_scale,
+    )
+
+
+def _stretched(proportions: tuple[float, ...], product: float) -> list[float]:
+    return [each * math.cbrt(product / math.prod(proportions)) for each in proportions]
+
+
+def patterns(job: Job, size: Size, runs: pd.DataFrame | None, dimensions: int) -> Array:
+    """An array of patterns with so many dimensions, which is as small as broadcasting allows."""
+    jobs = np.array(list(job.points()), object).reshape(job.array_shape)
+    size = size._replace(mesh_points=size.mesh_points * timed_runs.scale_at(runs, "mesh_scale", size.ranks))
+    points = np.broadcast(jobs, timed_runs.scale_at(runs, "ghost_scale", size.ranks), *size)
+    found, logged = np.empty(points.size, object), timed_runs.layouts(runs)
+    settings = {each: _Settings(type(each), tuple(each.in_use().items())) for each in jobs.flat}
+    for at, (own, ghost_scale, *numbers) in enumerate(points):
+        system = system_of(own, Size(*map(float, numbers)), float(ghost_scale))
+        found[at] = _pattern(settings[own], system._replace(**logged.get(system.ranks, {})))
+    return found.reshape((1,) * (dimensions - points.ndim) + points.shape)
+
+
+@lru_cache(maxsize=2048)
+def _pattern(settings: _Settings, system: System) -> Pattern:
+    """Keyed by values, so that a slider which moves only the network finds its patterns ready."""
+    job = _job(settings)
+    return job.pattern(system if system.grid else job.layout(system._replace(ranks=usable_ranks(system.ranks))))
+
+
+@lru_cache(maxsize=16)
+def _job(settings: _Settings) -> Job:
+    return settings.code().relaxed(dict(settings.values))

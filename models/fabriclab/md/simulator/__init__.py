@@ -1,0 +1,1 @@
+"""Timestep after timestep, with every message on the schedule runner."""

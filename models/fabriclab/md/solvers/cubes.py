@@ -1,0 +1,163 @@
+"""The halo and the transposes of a job of equal cubes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import sympy as sp
+
+from fabriclab.core.formulas import Sheet
+from fabriclab.core.parameters import Numeric
+from fabriclab.md.formulas import cubes as f
+from fabriclab.md.formulas.burst import n_far, n_near, n_nic, t_burst, t_next, t_own
+from fabriclab.md.formulas.step import P, c, m_r, n_r
+from fabriclab.md.inputs.machine import HaloExchange, Machine, pencil_row, strides
+from fabriclab.md.solvers import network
+from fabriclab.md.solvers.network import Hindered, burst
+from fabriclab.mpi.cost_formulas import x
+
+
+class Communication:
+    """The times and the traffic of a step's messages. `boxes` has the values of the symbols in `f.boxes`."""
+
+    def __init__(self, machine: Machine, exchange: HaloExchange, boxes: Sheet) -> None:
+        self.machine, self.exchange, self.boxes = machine, exchange, boxes
+
+    def _values(self, *symbols: sp.Expr) -> list[Numeric]:
+        return [self.boxes.evaluate(each) for each in symbols]
+
+    @cached_property
+    def _costs(self) -> Hindered:
+        layout = self._values(P, c, f.nodes, f.depth, f.depth_node, f.m_mesh)
+        return network.with_nic(self.machine, connections(self.exchange, *layout) if self.machine.nic else 0)
+
+    @cached_property
+    def _in_bursts(self) -> Hindered:
+        return network.with_congestion(self.machine, self._costs)
+
+    def halo(self, alone: bool = False) -> Numeric:
+        ranks, per_node, depth, whole = self._values(P, c, f.depth, f.m_halo)
+        costs = self._in_bursts._replace(alone=alone)
+        if self.exchange == "staged":
+            return staged(costs, ranks, per_node, depth, *self._values(f.m_x, f.m_y, f.m_z))
+        if self.exchange == "direct":
+            return direct(costs, ranks, per_node, depth, whole)
+        nodes, node_depth, own = self._values(f.nodes, f.depth_node, f.m_own)
+        return direct(costs, nodes, 1, node_depth, whole) + network.through_leaders(costs, ranks, per_node, own, 0)
+
+    def transposes(self) -> Numeric:
+        return transposes(self._in_bursts, *self._values(P, c, f.m_mesh))
+
+    def reduction(self) -> Numeric:
+        return network.allreduce(self.machine, self._costs, self.boxes[m_r])
+
+    def held_up(self) -> Numeric:
+        players = self.boxes[f.nodes if self.machine.reduction_algorithm == "node_aware" else P]
+        return 0 if self.machine.switch else network.held_up(self._costs, players, self.boxes[m_r])
+
+    @cached_property
+    def traffic(self) -> tuple[Numeric, Numeric]:
+        """The messages and the bytes that the mean rank sends in a step."""
+        ranks, mesh, reductions = self._values(P, f.m_mesh, n_r)
+        halo, reduction = self._halo_traffic(), network.allreduce_traffic(self.machine, self.boxes[m_r])
+        messages, sent = (2 * halo[at] + reductions * reduction[at] for at in (0, 1))
+        for group, _, _ in _pencils(ranks, 1):
+            # If the ranks do not fill the pencils, some groups are short.
+            groups = np.ceil(ranks / group)
+            peers = (mesh > 0) * np.maximum(ranks / groups - 1, 0)
+            messages, sent = messages + 2 * peers, sent + 2 * peers * np.ceil(mesh / group)
+        return messages, sent
+
+    def _halo_traffic(self) -> tuple[Numeric, Numeric]:
+        ranks, depth, whole, *slabs = self._values(P, f.depth, f.m_halo, f.m_x, f.m_y, f.m_z)
+        if self.exchange == "staged":
+            swaps = [2 * depth * (stride % ranks > 0) for stride in strides(ranks)]
+            return sum(swaps), sum(count * size for count, size in zip(swaps, slabs, strict=True))
+        boxes, depth = self._values(f.nodes, f.depth_node) if self.exchange == "per_node" else (ranks, depth)
+        peers, gathered = np.minimum((2 * depth + 1) ** 3, boxes) - 1, ranks - boxes
+        sent = boxes * (peers > 0) * whole + gathered * self.boxes[f.m_own]
+        return (boxes * peers + 2 * gathered) / ranks, sent / ranks
+
+
+def _leaving(distance: Numeric, ranks: Numeric, per_node: Numeric) -> Numeric:
+    """The share of a node's ranks whose neighbour at that distance is on another node."""
+    leaving = np.minimum(np.minimum(distance % ranks, -distance % ranks), ranks - per_node)
+    return np.clip(leaving / per_node, 0, 1)
+
+
+def staged(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, *sizes: Numeric) -> Numeric:
+    """Along each axis in turn, both ways at once, passing on what came before."""
+    at_the_edge = through_nic = 0
+    for stride, size in zip(strides(ranks), sizes, strict=True):
+        share, swaps = _leaving(stride, ranks, per_node), depth * (stride % ranks > 0)
+        far = (share > 0) * (1 + (share > 0.5))  # of a rank at the node's edge
+        each = burst(costs.at_distances(ranks, per_node, stride), size, 2 - far, far, 2 * share * per_node)
+        # It comes to an axis late and finds the NIC free, but in further swaps it queues with the others at the edge.
+        queueing = np.maximum(swaps - 1, 0) * share * (each[t_next] - each[t_own])
+        at_the_edge = at_the_edge + swaps * each[t_own] + queueing
+        # The ranks that stay within the node run ahead, and keep its NIC busy.
+        through_nic = through_nic + swaps * (share * each[t_next] + (1 - share) * each[n_nic] * each[x])
+    return np.maximum(at_the_edge, through_nic + (swaps > 0) * (each[t_burst] - each[t_next]))
+
+
+def direct(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, ghosts: Numeric) -> Numeric:
+    """To every rank within the cutoff at once."""
+    peers = np.minimum((2 * depth + 1) ** 3, ranks) - 1
+    far = far_peers(ranks, per_node, depth)
+    costs = costs.at_distances(ranks, per_node, *(each * np.ceil(depth / 2) for each in strides(ranks)[1:]))
+    return burst(costs, np.ceil(ghosts / np.maximum(peers, 1)), peers - far, far, far * per_node)[t_burst]
+
+
+def far_peers(ranks: Numeric, per_node: Numeric, depth: Numeric) -> Numeric:
+    """A node is a block of ranks: a part of a row, some rows, or some planes. Its ranks' mean peers outside it."""
+    _, row, plane = strides(ranks)
+    inside = 1
+    for length, whole in ((per_node, row), (per_node / row, plane / row), (per_node / plane, ranks / plane)):
+        length = np.maximum(length, 1)
+        reach = np.minimum(depth, length - 1)
+        inside = inside * np.where(
+            length >= whole, np.minimum(2 * depth + 1, whole), 2 * reach + 1 - reach * (reach + 1) / length
+        )
+    peers = np.minimum((2 * depth + 1) ** 3, ranks)
+    return np.where(ranks > per_node, np.clip(peers - np.minimum(inside, per_node), 1, peers - 1), 0)
+
+
+def _pencils(ranks: Numeric, per_node: Numeric) -> Iterator[tuple[Numeric, Numeric, Numeric]]:
+    """For a row and for a column: its ranks, and a rank's peers in it on its own node and on others."""
+    row = pencil_row(ranks)
+    for group, sharing in ((row, per_node), (np.ceil(ranks / row), per_node / row)):
+        near = np.where(ranks > per_node, np.clip(np.floor(sharing), 1, group), group) - 1
+        yield group, near, group - 1 - near
+
+
+def transposes(costs: Hindered, ranks: Numeric, per_node: Numeric, mesh: Numeric) -> Numeric:
+    """An all-to-all in each row and in each column, there and back. `mesh` is a rank's bytes."""
+    row, column = (
+        burst(costs.within_groups(ranks, per_node, group, stride), np.ceil(mesh / group), near, far, far * per_node)
+        for (group, near, far), stride in zip(_pencils(ranks, per_node), (1, pencil_row(ranks)), strict=True)
+    )
+    # Where a row spans nodes, a node's ranks finish it one after another, and the mean one's lead hides latency.
+    lead = np.minimum(row[n_far], 1) * row[n_near] * per_node * row[x] / 2
+    first, middle = (
+        np.maximum(each[t_next] - lead, np.maximum(each[t_own], each[n_nic] * each[x])) for each in (row, column)
+    )
+    return np.where(mesh > 0, first + 2 * middle + row[t_burst], 0)
+
+
+def connections(
+    exchange: HaloExchange,
+    ranks: Numeric,
+    per_node: Numeric,
+    nodes: Numeric,
+    depth: Numeric,
+    node_depth: Numeric,
+    mesh: Numeric,
+) -> Numeric:
+    """The pairs of ranks whose halo or transposes pass one NIC."""
+    if exchange == "staged":
+        row = np.where(mesh > 0, pencil_row(ranks), 1)  # a neighbour in its row is counted there
+        halo = sum(2 * per_node * _leaving(each, ranks, np.maximum(per_node, row)) for each in strides(ranks))
+    else:
+        halo = per_node * far_peers(ranks, per_node, depth) if exchange == "direct" else far_peers(nodes, 1, node_depth)
+    transposing = sum(per_node * far for _, _, far in _pencils(ranks, per_node))
+    return np.rint(np.minimum(halo + (mesh > 0) * transposing, per_node * (ranks - per_node)))

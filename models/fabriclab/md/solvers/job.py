@@ -1,0 +1,181 @@
+"""The time and the traffic of a real job's exchanges, from the busiest of a few nodes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from fabriclab.core.parameters import Numeric
+from fabriclab.engine.records import Array
+from fabriclab.engine.schedule import evenly
+from fabriclab.md.formulas.burst import t_burst
+from fabriclab.md.inputs.job import Pattern, Phase
+from fabriclab.md.inputs.machine import Machine
+from fabriclab.md.inputs.routes import Route, Team, sent
+from fabriclab.md.solvers import network
+
+PHASES: tuple[Phase, ...] = get_args(Phase)
+_SAMPLED_RANKS = 256
+_FEWEST_SAMPLED_NODES = 4
+
+
+class Load(NamedTuple):
+    """What a route asks of the machine. Sizes are in the route's weights."""
+
+    messages: float = 0  # that the mean rank of the whole job sends
+    weight: float = 0  # of those, in all
+    through_nic: float = 0  # messages that leave the busiest node
+    far_weight: float = 0  # of one of them
+    far: float = 0  # the most of them that one rank sends
+    near: float = 0  # that rank's messages within its node
+    most_near: float = 0  # the most that any rank sends within a node
+    near_weight: float = 0  # of one of those
+    distance: float = 1  # in ranks, that the typical message travels between nodes
+    spacing: float = 1  # in ranks, between a sender's targets
+
+
+@lru_cache(maxsize=1024)
+def _sample(team: Team, per_node: int) -> Array:
+    """The members of a team that lie on some nodes, spread over the machine."""
+    ranks = team.particle_ranks + team.pme_ranks
+    nodes = np.unique(evenly(-(-ranks // per_node), max(_SAMPLED_RANKS // per_node, _FEWEST_SAMPLED_NODES)))
+    nearby = (nodes * per_node * team.size // ranks)[:, None] + np.arange(
+        -2, math.ceil(per_node * team.size / ranks) + 3
+    )
+    members = np.unique(nearby.clip(0, team.size - 1))
+    on_them = members[np.isin(team.rank_of(members) // per_node, nodes)]
+    return on_them if len(on_them) else members
+
+
+@lru_cache(maxsize=2**15)
+def load_of(route: Route, per_node: int) -> Load:
+    team, members = route.team, _sample(route.team, per_node)
+    (targets, weights), senders = sent(route, members), team.rank_of(members)
+    node, share = senders // per_node, team.size / (team.particle_ranks + team.pme_ranks) / len(members)
+    far = (weights > 0) & (targets // per_node != node[:, None])
+    near = (weights > 0) & ~far
+    load = Load(
+        messages=np.count_nonzero(weights) * share,
+        weight=weights.sum() * share,
+        most_near=near.sum(axis=1).max(),
+        near_weight=weights[near].sum() / max(near.sum(), 1),
+    )
+    if not far.any():
+        return load
+    _, place = np.unique(node, return_inverse=True)
+    far &= (place == np.bincount(place, (weights * far).sum(axis=1)).argmax())[:, None]
+    sender = far.sum(axis=1).argmax()
+    distances = np.sort(np.abs(targets[sender] - senders[sender])[far[sender]])
+    return load._replace(
+        through_nic=far.sum(),
+        far_weight=weights[far].mean(),
+        far=far[sender].sum(),
+        near=near[sender].sum(),
+        distance=distances[len(distances) // 2],
+        spacing=np.abs(targets[sender] - senders[sender])[weights[sender] > 0].min(),
+    )
+
+
+def connections(routes: Iterable[Route], per_node: int) -> int:
+    """The pairs of ranks whose messages pass the first node's NIC."""
+    pairs: set[tuple[int, int]] = set()
+    for route in routes:
+        members = np.arange(min(per_node, route.team.size))
+        (targets, weights), senders = sent(route, members), route.team.rank_of(members)[:, None]
+        leaving = (weights > 0) & (targets >= per_node) & (senders < per_node)
+        pairs |= set(zip(np.broadcast_to(senders, targets.shape)[leaving], targets[leaving], strict=True))
+    return len(pairs)
+
+
+class Communication:
+    """The times and the traffic of a step's messages.
+
+    `patterns` is an array of them, as the parameters broadcast. `scale` corrects every time, as the timed runs demand.
+    """
+
+    def __init__(self, machine: Machine, patterns: Array, scale: Numeric) -> None:
+        self.machine, self.scale = machine, scale
+        self.patterns, self.per_node = np.broadcast_arrays(patterns, np.rint(machine.ranks_per_node).astype(int))
+
+    def _stacked(self, rows: Sequence[Sequence[tuple[float, ...]]], blank: tuple[float, ...]) -> Array:
+        """From a list of rows for each point, an array [column, row, *points]. Short lists are filled up."""
+        longest = max(map(len, rows))
+        filled = np.array([[*each, *[blank] * (longest - len(each))] for each in rows], float)
+        return filled.reshape(len(rows), longest, len(blank)).T.reshape(len(blank), longest, *self.patterns.shape)
+
+    def _points(self) -> Iterable[tuple[Pattern, int]]:
+        return zip(self.patterns.flat, self.per_node.ravel().tolist(), strict=True)
+
+    @cached_property
+    def _exchanges(self) -> tuple[Array, Array, Array, Load]:
+        """Each exchange's phase, count in a step, size and load."""
+        rows = [
+            [
+                (PHASES.index(each.phase), each.per_step, each.size, *load_of(each.route, per_node))
+                for each in pattern.exchanges
+            ]
+            for pattern, per_node in self._points()
+        ]
+        phase, per_step, size, *load = self._stacked(rows, (0, 0, 0, *Load()))
+        return phase, per_step, size, Load(*load)
+
+    @cached_property
+    def _reductions(self) -> Array:
+        return self._stacked([list(pattern.reductions) for pattern in self.patterns.flat], (0, 0))
+
+    @cached_property
+    def _costs(self) -> network.Hindered:
+        pairs = [
+            connections({each.route for each in pattern.exchanges}, per_node) if self.machine.nic else 0
+            for pattern, per_node in self._points()
+        ]
+        return network.with_nic(self.machine, np.reshape(pairs, self.patterns.shape))
+
+    @cached_property
+    def _times(self) -> Array:
+        """Each exchange lasts as long as the slower of two ranks: one at the edge of its node, and one inside."""
+        _, per_step, size, load = self._exchanges
+        costs = network.with_congestion(self.machine, self._costs)
+        if self.machine.topology is not None and len(size):
+            ranks, per_node, peers = (
+                self.machine.ranks,
+                np.minimum(self.per_node, self.machine.ranks),
+                load.far + load.near,
+            )
+            shifted = costs.at_distances(ranks, per_node, np.where(peers > 1, 1, load.distance))
+            grouped = costs.within_groups(
+                ranks, per_node, np.where(peers > 1, peers + 1, 2), np.where(peers > 1, load.spacing, 1)
+            )
+            chosen = {
+                name: np.where(peers > 1, getattr(grouped, name), getattr(shifted, name))
+                for name in ("latency", "least_per_byte")
+            }
+            costs = costs._replace(**chosen)
+        at_edge = network.burst(costs, np.ceil(size * load.far_weight), load.near, load.far, load.through_nic)
+        inside = network.burst(costs, np.ceil(size * load.near_weight), load.most_near, 0, 0)
+        return per_step * np.maximum(at_edge[t_burst], inside[t_burst])
+
+    def pme_ranks(self) -> Array:
+        return np.reshape([pattern.team.pme_ranks for pattern in self.patterns.flat], self.patterns.shape)
+
+    def phase(self, name: Phase) -> Numeric:
+        return self.scale * np.sum(self._times * (self._exchanges[0] == PHASES.index(name)), axis=0)
+
+    def reductions(self) -> Numeric:
+        kinds = [(size, count) for size, count in zip(*self._reductions, strict=True) if count.any()]
+        return self.scale * sum(
+            count * network.allreduce(self.machine, self._costs, np.ceil(size)) for size, count in kinds
+        )
+
+    @cached_property
+    def traffic(self) -> tuple[Numeric, Numeric]:
+        """The messages and the bytes that the mean rank sends in a step."""
+        _, per_step, size, load = self._exchanges
+        vectors, sums = self._reductions
+        messages, sent_bytes = network.allreduce_traffic(self.machine, vectors)
+        return (
+            np.sum(per_step * load.messages, axis=0) + np.sum(sums * messages, axis=0),
+            np.sum(per_step * load.weight * size, axis=0) + np.sum(sums * sent_bytes, axis=0),
+        )

@@ -1,0 +1,131 @@
+"""What bursts and allreduces cost on a machine, with whatever is plugged into it."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from fabriclab.core.formulas import Sheet
+from fabriclab.core.parameters import Numeric
+from fabriclab.md.formulas.burst import C_far, C_near, burst_formulas, e_near, n_far, n_near, n_nic
+from fabriclab.md.inputs.machine import Machine
+from fabriclab.md.inputs.noise import allreduce_delay
+from fabriclab.mpi import together
+from fabriclab.mpi.cost_formulas import Costs, G, L, a, by_size, e0, g, o, r, s, w, x
+from fabriclab.topology.pluggable import Contention
+
+
+class Hindered(NamedTuple):
+    """Costs with what the plug-ins add: it stands in for `Costs`."""
+
+    costs: Costs
+    latency: Numeric = 0
+    least_gap: Numeric = 0
+    least_per_byte: Numeric = 0
+    topology: Any = None
+    alone: bool = False  # the node's other ranks have had their turn at the NIC
+
+    @property
+    def values(self) -> dict[Any, Numeric]:
+        return {**self.costs.values, "added": self.latency + self.least_gap + self.least_per_byte}
+
+    def at(self, size: Numeric, crossing: Numeric = 1) -> Sheet:
+        values = by_size(*self.costs, size)
+        floors = {g: np.maximum(values[g], self.least_gap), G: np.maximum(values[G], self.least_per_byte)}
+        return Costs(values | floors | {L: values[L] + self.latency}, None).at(size, crossing)
+
+    def _meeting(self, *rounds: Contention) -> "Hindered":
+        factor, latency = (sum(each) / len(rounds) for each in zip(*rounds, strict=True))
+        return self._replace(latency=self.latency + latency, least_per_byte=factor / self.topology.link_rate)
+
+    def at_distances(self, ranks: Numeric, per_node: Numeric, *distances: Numeric) -> "Hindered":
+        """With the topology's hops and contention, where all send that far at once."""
+        if self.topology is None:
+            return self
+        return self._meeting(*(self.topology.at_distance(ranks, each % ranks, per_node) for each in distances))
+
+    def within_groups(self, ranks: Numeric, per_node: Numeric, group: Numeric, stride: Numeric) -> "Hindered":
+        return self._meeting(self.topology.within_groups(ranks, group, per_node, stride)) if self.topology else self
+
+
+def with_nic(machine: Machine, connections: Numeric) -> Hindered:
+    """The network's costs, and what the NIC's cache adds to them when it has so many connections."""
+    costs = Hindered(machine.network.plain().costs(), topology=machine.topology)
+    if machine.nic is None:
+        return costs
+    nic = machine.nic.relaxed({"connections": np.maximum(connections, 1)}).predict()
+    miss = nic.latency - machine.nic.base_latency - 1 / machine.nic.peak_rate
+    return costs._replace(latency=miss, least_gap=1 / nic.message_rate)
+
+
+def with_congestion(machine: Machine, costs: Hindered) -> Hindered:
+    """For the messages of a burst, which wait behind the queue that they cause."""
+    if (flows := machine.congestion) is None:
+        return costs
+    return costs._replace(latency=costs.latency + flows.predict().peak_queue / flows.link_rate)
+
+
+def burst(costs: Hindered, size: Numeric, near: Numeric, far: Numeric, through_nic: Numeric) -> Sheet:
+    def sheet(crossing: int, more: dict[sp.Symbol, Numeric]) -> Sheet:
+        terms = costs.at(size, crossing)
+        return Sheet(burst_formulas(), {symbol: terms[symbol] for symbol in (a, e0, o, r, s, w, x)} | more)
+
+    local = sheet(0, {})
+    sharing = far if costs.alone else through_nic
+    return sheet(1, {n_near: near, n_far: far, n_nic: sharing, C_near: local[C_far], e_near: local[e0]})
+
+
+@cache
+def _in_node() -> tuple[sp.Expr, sp.Expr]:
+    return together.tree_in(together.NODE).finish, together.tree_out(together.NODE).finish
+
+
+def through_leaders(costs: Any, ranks: Numeric, per_node: Numeric, inward: Numeric, outward: Numeric) -> Numeric:
+    """Up a tree to each node's first rank, and down again."""
+    if np.all(per_node == 1):
+        return 0
+    up, down = _in_node()
+    return together.evaluate(up, costs, inward, ranks, per_node) + together.evaluate(
+        down, costs, outward, ranks, per_node
+    )
+
+
+def held_up(costs: Hindered, players: Numeric, size: Numeric) -> Numeric:
+    """What an allreduce loses out of step: in each round, a send waits for one message that was sent ahead."""
+    return together.floor_log2.numeric(players) * costs.at(size)[r]
+
+
+def allreduce(machine: Machine, costs: Hindered, size: Numeric) -> Numeric:
+    """One allreduce among all the ranks, on the hosts or in the switches."""
+    ranks, per_node = np.asarray(machine.ranks, float), np.minimum(machine.ranks_per_node, machine.ranks) * 1.0
+    nodes = np.ceil(ranks / per_node)
+    finish = together.times("allreduce", machine.reduction_algorithm, bool(np.any(per_node > 1))).finish
+    met: Any = costs.at_distances(ranks, per_node, per_node, np.ceil(np.sqrt(ranks * per_node)), ranks // 2)
+    time = together.evaluate(finish, met, size, ranks, per_node)
+    if machine.switch is not None:
+        in_switches = machine.switch.relaxed({"ranks": nodes, "size": size}).predict().time
+        time = np.where(nodes > 1, through_leaders(costs, ranks, per_node, size, size) + in_switches, time)
+    return np.maximum(time + allreduce_delay(machine.allreduce_noise, nodes), 0)
+
+
+def allreduce_traffic(machine: Machine, size: Numeric) -> tuple[Numeric, Numeric]:
+    """The messages and the bytes that the mean rank sends in one allreduce."""
+    ranks = np.asarray(machine.ranks, float)
+    nodes = np.ceil(ranks / machine.ranks_per_node)
+    algorithm = machine.reduction_algorithm
+    players = nodes if algorithm == "node_aware" else ranks
+    rounds = together.floor_log2.numeric(players)
+    paired, folded = 2**rounds, 2 * (ranks - 2**rounds)  # the ranks beyond a power of two send there and back
+    if algorithm == "rabenseifner":
+        messages, vectors = folded + 2 * paired * rounds, folded + 2 * (paired - 1)
+    elif algorithm == "ring":
+        messages, vectors = (
+            2 * ranks * (ranks - 1),
+            2 * (ranks - 1) * np.ceil(size / ranks) * ranks / np.maximum(size, 1),
+        )
+    else:
+        messages = vectors = 2 * (ranks - 1) if algorithm == "linear" else folded + paired * rounds
+    if machine.switch is not None:  # each node's first rank sends once, to its switch
+        messages, vectors = (np.where(nodes > 1, 2 * ranks - nodes, each) for each in (messages, vectors))
+    return messages / ranks, vectors * size / ranks
