@@ -97,10 +97,11 @@ def intervals_and_turns() -> None:
 def networks() -> None:
     for with_allreduces in (False, True):
         trials = md_jobs.network_backtests(fl.dataset("md_networks_runs"), with_allreduces)
-        print(
-            f"allreduces used: {with_allreduces}; bounds per unit of spread: {error_bounds(trials)['network'].round(2)}"
-        )
-        trials = with_unseen_intervals(trials).eval("miss = abs(expm1(-error))\nunchanged = abs(1 / real_slowdown - 1)")
+        crossing = trials[trials.nodes > 1]
+        print(f"allreduces used: {with_allreduces}; bounds: {error_bounds(crossing)['network'].round(2)}")
+        trials = trials.join(with_unseen_intervals(crossing)[["covered", "width"]].astype(float))
+        print(f"covered: {trials.covered.mean():.0%}; median width {trials.width.median():.2f}")
+        trials = trials.eval("miss = abs(expm1(-error))\nunchanged = abs(1 / real_slowdown - 1)")
         groups = trials.assign(noisy_cloud=trials.series == md_jobs.NOISY_CLOUD).groupby(["noisy_cloud", "differ"])
         medians = {name: (name, "median") for name in ("miss", "unchanged", "width")}
         print(groups.agg(cases=("miss", "size"), **medians, covered=("covered", "mean")).round(3))

@@ -160,7 +160,7 @@ def reworded(tmp_path, monkeypatch):
     """The lessons that ship, in a wording that no release has had."""
     shipped = {name: tmp_path / "shipped" / path.name for name, path in notebooks.lessons().items()}
     notebooks.copy_lessons(tmp_path / "shipped")
-    for path in list(shipped.values())[:8]:
+    for path in shipped.values():
         path.write_text(path.read_text("utf-8").replace('"# ', '"# Reworded: ', 1), "utf-8")
     monkeypatch.setattr(notebooks, "lessons", lambda: shipped)
     return shipped

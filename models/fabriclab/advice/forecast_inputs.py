@@ -39,6 +39,7 @@ class Inputs(NamedTuple):
 def read_inputs(
     sources: Sequence[Any], supplied: Mapping[str, Any], by: Sequence[str], measured_on: Any, network: Any
 ) -> Inputs:
+    supplied = {name: value for name, value in supplied.items() if value is not None}
     columns = {name: value for name, value in supplied.items() if name in {*_OF_RUNS, *by}}
     parameters = {name: value for name, value in supplied.items() if name not in columns}
     for name in parameters:

@@ -13,11 +13,11 @@ from fabriclab.readers.measurements import dataset
 
 FARTHEST = 8  # times the largest count; hardly any backtest reaches further
 # The 10th and 90th percentiles of the errors in `scorecard.md_jobs.network_backtests`, per unit of `network_spread`.
-NETWORK_BOUNDS = (-1.7, 1.2)
+NETWORK_BOUNDS = (-0.54, 0.45)
 _BACKTEST_FROM = 4
 _LEAST_ROUGHNESS = 0.02  # about what repeats of a run differ by
 _USUAL_ROUGHNESS = 0.1  # for too few runs to tell
-_LEAST_CHANGE = 0.1  # two networks that look alike still differ in ways that a ping-pong does not show
+_UNSEEN = 0.1  # on two nodes; what a ping-pong does not show, such as noise and congestion, grows with the nodes
 
 
 def scaling_runs() -> pd.DataFrame:
@@ -48,9 +48,9 @@ def spread(series: Series, wanted: Numeric) -> Numeric:
     return np.where(np.isin(wanted, series.ranks), min(rough, _USUAL_ROUGHNESS), rough) * _distance(series, wanted)
 
 
-def network_spread(slowdown: Numeric) -> Numeric:
+def network_spread(slowdown: Numeric, nodes: Numeric) -> Numeric:
     """The same for a forecast that the job takes so many times as long on another network."""
-    return _LEAST_CHANGE + np.abs(np.log(slowdown))
+    return _UNSEEN * np.sqrt(nodes - 1) + np.abs(np.log(slowdown))
 
 
 def _trials(series: Series) -> Iterator[tuple[Numeric, Numeric]]:
@@ -111,13 +111,11 @@ def _known_bounds() -> Mapping[str, Numeric]:
     return error_bounds(backtests(scaling_runs()))
 
 
-def interval(series: Series, wanted: Numeric, slowdown: Numeric | None = None) -> Numeric:
+def interval(series: Series, wanted: Numeric, of_network: Numeric = 0) -> Numeric:
     """The factors that turn forecasts into the low and the high ends of their 80% intervals.
 
-    With a `slowdown` they are for another network, whose errors are taken to be independent of those of scaling.
+    `of_network` is the spread of a move to another network, whose errors are taken to be independent of the others.
     """
     bounds = _known_bounds()
     ends = np.abs(np.transpose([bounds[each] for each in series.basis(wanted)])) * spread(series, wanted)
-    if slowdown is not None:
-        ends = np.hypot(ends, np.outer(NETWORK_BOUNDS, network_spread(slowdown)))
-    return np.exp(ends * [[-1], [1]])
+    return np.exp(np.hypot(ends, np.outer(NETWORK_BOUNDS, of_network)) * [[-1], [1]])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabriclab.advice.intervals import network_spread
 from fabriclab.core.parameters import Numeric
 from fabriclab.md.calibration.job import calibrated
 from fabriclab.md.timestep import Timestep
@@ -35,6 +36,10 @@ class NetworkEffect:
     def slowdown(self, ranks: Numeric) -> Numeric:
         """The step on the new network, over that on the one that was measured."""
         return np.exp(np.interp(np.log(ranks), np.log(self._knots), np.log(self._slowdowns)))
+
+    def spread(self, ranks: Numeric) -> Numeric:
+        """What the errors of `slowdown` are in proportion to."""
+        return network_spread(self.slowdown(ranks), np.ceil(ranks / self.job.ranks_per_node)) * self.is_moved
 
     def columns(self, ranks: Numeric, step_times: Numeric) -> dict[str, Numeric]:
         """The traffic and the headroom, for steps that are forecast to take so long."""

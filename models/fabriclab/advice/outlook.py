@@ -68,9 +68,7 @@ class Outlook:
         if not self.can_extrapolate and not np.isin(ranks, self.series.ranks).all():
             raise FabriclabError(self.runs_to_add())
         times, network = self.step_time(ranks), self.network
-        low, high = times * interval(
-            self.series, ranks, network.slowdown(ranks) if network and network.is_moved else None
-        )
+        low, high = times * interval(self.series, ranks, network.spread(ranks) if network else 0)
         speed = self.timestep * NANOSECONDS_A_DAY / times
         of_network = network.columns(ranks, times) if network else {}
         if network:

@@ -23,6 +23,8 @@ _EARLIER = {
     "notification_timing": ["b936caa4320634f7b8d14df9b5b2f9b2b560e829454b773726b9556bbb57cc61"],
     "incast_and_pfc": ["d101dbec1a69f587a3aef8068f78805a9d78c1dbf859bf3d626b6758da91b32f"],
     "fat_tree_flows": ["8a0ceae02f09d187c657f6348365032c92c8c7229b36494af4da1afcd52db4b5"],
+    "timestep_critical_path": ["b65f3433366e91cf0baa453d6853db8d418517e5176043b4f46065d48a0e8900"],
+    "your_md_runs": ["cd024955e4b3e0325452a3c3e84f212adec5db7612ed9c1fec0d236d940dd451"],
 }
 
 

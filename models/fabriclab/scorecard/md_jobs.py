@@ -59,7 +59,7 @@ def network_backtests(logged: pd.DataFrame, with_allreduces: bool = False) -> pd
     return trials.assign(
         differ=np.abs(np.log(trials["real_slowdown"])) > np.log(_DIFFERENT),
         error=np.log(trials["real_step_time"] / trials["step_time"]),
-        spread=intervals.network_spread(1 / trials["speedup"]),
+        spread=intervals.network_spread(1 / trials["speedup"], trials["nodes"]),
         basis="network",
         factor=1,
     )
@@ -123,4 +123,4 @@ def forecast_rows(trial: Trial) -> Iterator[Row]:
     ):
         yield Row("step_time", "forecast", against, HARDWARE, False, _misses(cases), Within(tolerance, MEDIAN))
     if not trial.quick:
-        yield _coverage("another network", intervals.with_unseen_intervals(trials))
+        yield _coverage("another network", intervals.with_unseen_intervals(trials[trials["nodes"] > 1]))
