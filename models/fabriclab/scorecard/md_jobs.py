@@ -88,10 +88,11 @@ def _misses(trials: pd.DataFrame) -> pd.Series:
 
 
 def _coverage(what: str, trials: pd.DataFrame) -> Row:
-    """The error is how far the share that the intervals cover lies from 80%."""
+    """The cases share one error: how far the share of them that the intervals cover lies from 80%."""
     covered, width = trials["covered"].mean(), trials["width"].median()
-    against = f"{what}: {covered:.0%} of {len(trials)}, ends {width:.2f} times apart"
-    return Row("80% interval", "machine left out", against, HARDWARE, True, [abs(covered - 0.8)], Within(0.1, MEDIAN))
+    against = f"{what}: {covered:.0%} covered, ends {width:.2f} times apart"
+    errors = np.full(len(trials), abs(covered - 0.8))
+    return Row("80% interval", "machine left out", against, HARDWARE, True, errors, Within(0.1, MEDIAN))
 
 
 def traffic_rows(trial: Trial) -> Iterator[Row]:
