@@ -154,6 +154,8 @@ def test_a_stored_job_of_version_3_opens():
         (RUNS, {"measured_on": "connectx-5"}, "this is of rnic"),
         (RUNS, {"measured_on": ["alps", "daint"]}, "but there are 2"),
         (RUNS, {"measured_on": ["alps", logs.osu_allreduce(logs.line)]}, "how many ranks ran"),
+        (RUNS, {"measured_on": allreduce(1e-5)}, "an allreduce alone"),
+        (RUNS, {"measured_on": [ping_pong(1e-6), ping_pong(1e-3, 1e7)]}, "disagree too much"),
         (RUNS, {"measured_on": "alps", "free": "jitter"}, "jitter cannot be free"),
         (RUNS.drop(columns="tool"), {"measured_on": "alps"}, "job=lammps"),
         (RUNS.drop(columns="atoms"), {}, "Add atoms="),
@@ -168,3 +170,9 @@ def test_bad_input_is_named(runs, values, message):
 @pytest.mark.parametrize("ranks", [1, 2, 8, 27, 512])
 def test_no_count_of_ranks_is_more_than_wholly_efficient(ranks):
     assert fl.Timestep(ranks=ranks, ranks_per_node=8).predict().efficiency <= 1 + 1e-9
+
+
+def test_the_log_of_a_whole_suite_serves_as_a_ping_pong():
+    with pytest.warns(fl.FabriclabWarning, match="skipped the allreduce"):
+        step = fl.Timestep(network=logs.osu() + logs.osu_allreduce(logs.line))
+    assert step.predict().step_time == fl.Timestep(network=logs.osu()).predict().step_time

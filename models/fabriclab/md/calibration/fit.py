@@ -60,10 +60,10 @@ def _fit(model: Model, rows: pd.DataFrame, fixed: Mapping[str, Any]) -> Fit:
     runs = job_runs.with_ranks_per_node(job_runs.usable(rows.assign(**lacking)), given)
     job_runs.refuse_a_mixture(runs)
     step, estimates, notes = calibrated(model, runs, given)
-    counts = np.unique(runs["ranks"])
+    counts = np.unique(runs["ranks"]).astype(int)
     summary = (
-        f"the job is {job_runs.CODES[step.settings()['job']]} with {step.atoms:,} atoms and "
-        f"{step.ranks_per_node} ranks a node; the model is made to match its runs on {job_runs.listed(counts)} ranks"
+        f"the job is {job_runs.CODES[step.settings()['job']]} with {step.atoms:,} atoms, at ranks_per_node="
+        f"{step.ranks_per_node}; the model is made to match its runs at ranks={','.join(map(str, counts))}"
     )
     data = runs[["ranks", "step_time"]].assign(atoms=step.atoms)
     fold_of = folds(model, data)

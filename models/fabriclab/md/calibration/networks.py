@@ -44,23 +44,32 @@ def load_network(sources: Any) -> Network:
     """One source, or several that describe one network together."""
     if isinstance(sources, Network):
         return sources
-    models, frames = [], []
+    models, ping_pongs, allreduces = [], [], []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, str | os.PathLike) and is_saved_fit(source):
             source = load_fit(source)
         if isinstance(source, Model | Fit | Fits):
             models.append(_costs_of(source))
-        else:
-            frames.append(source if isinstance(source, pd.DataFrame) else read_as(MEASURED | NUMBERS, [source], {}))
-    rows = pd.concat(
-        [each.assign(is_allreduce=_is_allreduce(each)) for each in frames or [pd.DataFrame()]], ignore_index=True
-    )
-    allreduces, others = rows[rows["is_allreduce"]], rows[~rows["is_allreduce"]]
-    if len(others):
-        models.append(_costs_of(_fit_messages(others.dropna(axis=1, how="all"))))
-    if len(models) != 1:
-        raise FabriclabError(f"expected one ping-pong, saved fit or preset, but there are {len(models) or 'none'}")
-    return Network(models[0], _small(allreduces) if len(allreduces) else None)
+            continue
+        rows = source if isinstance(source, pd.DataFrame) else read_as(MEASURED | NUMBERS, [source], {})
+        is_allreduce = _is_allreduce(rows)
+        if not is_allreduce.all():
+            ping_pongs.append(rows[~is_allreduce])
+        try:
+            allreduces += [_small(rows[is_allreduce])] if is_allreduce.any() else []
+        except FabriclabError as error:
+            if is_allreduce.all():
+                raise
+            warn(f"skipped {error}")  # the log of a whole suite still serves as a ping-pong
+    if ping_pongs:
+        models.append(_costs_of(_fit_messages(pd.concat(ping_pongs, ignore_index=True).dropna(axis=1, how="all"))))
+    if not models:
+        raise FabriclabError(
+            "there is no ping-pong, saved fit or preset; an allreduce alone does not describe a network"
+        )
+    if models[1:]:
+        raise FabriclabError(f"expected one ping-pong, saved fit or preset, but there are {len(models)}")
+    return Network(models[0], pd.concat(allreduces, ignore_index=True) if allreduces else None)
 
 
 def _is_allreduce(rows: pd.DataFrame) -> pd.Series:
@@ -83,7 +92,9 @@ def _fit_messages(rows: pd.DataFrame) -> Any:
     if rows["size"].max() < _SHOWS_BANDWIDTH:
         largest = units.show(rows["size"].max(), "B")
         warn(f"the ping-pong ends at {largest}, so the bandwidth is a guess; measure up to 1 MiB")
-    return calibrate(Message, rows, None, (), {})
+    if isinstance(fit := calibrate(Message, rows, None, (), {}), Fit) and fit.misfit:
+        raise FabriclabError("the times disagree too much to be of one network; give the log of a single ping-pong")
+    return fit
 
 
 def _costs_of(source: Model | Fit | Fits) -> NodeTransport:
