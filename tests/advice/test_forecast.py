@@ -193,6 +193,7 @@ def test_the_turn_is_where_a_doubling_stops_paying():
     assert list(table.past_turn) == list(table.caveat.str.contains("past the turn")) == [False, False, True]
     assert "stop paying at about 64 ranks" in table.attrs["advice"][0]
     assert not fl.forecast(AMDAHL).past_turn.any()
+    assert "stop paying at 4 ranks" in fl.forecast(AMDAHL.assign(step_time=[1, 3, 2, 1.1])).attrs["advice"][0]
 
 
 def test_no_count_is_recommended_that_is_slower_than_a_smaller_one():

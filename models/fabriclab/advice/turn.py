@@ -13,7 +13,9 @@ _LOOK_AHEAD = (2, 4, 8)  # times the largest count
 
 def turn(series: Series, step_time: Callable[[Numeric], Numeric]) -> float:
     """The last count that is worth its doublings, of those measured and a few beyond; infinity if they all are."""
-    ahead = series.ranks[-1] * np.array(_LOOK_AHEAD if len(series.ranks) >= FEWEST else [])
+    # Where the largest run was not the fastest, the turn has been seen, and no forecast is to overrule that.
+    is_still_ahead = len(series.ranks) >= FEWEST and series.times[-1] == series.times.min()
+    ahead = series.ranks[-1] * np.array(_LOOK_AHEAD if is_still_ahead else [])
     counts = np.append(series.ranks, ahead)
     best = np.argmin(step_time(counts) * (1 + LEAST_GAIN) ** np.log2(counts))
     return counts[best] if best < len(counts) - 1 else np.inf
