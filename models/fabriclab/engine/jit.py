@@ -1,4 +1,4 @@
-"""The decorator of Numba kernels. Only `kernels.py` modules import it, and only when a simulation starts."""
+"""The decorator of Numba kernels. Only modules of kernels import it, and only when a simulation starts."""
 
 import hashlib
 import os
@@ -20,9 +20,8 @@ _setting_cache_folder = threading.Lock()
 
 
 def sources_digest(package: Path) -> str:
-    """Numba misses a change to a helper in another module, so the cache is keyed by all kernel sources at once."""
-    patterns = ["*/*kernels.py", "*/*formulas.py", "*/grid.py", "*/settings.py", "*/schemes.py", "engine/*.py"]
-    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
+    """Numba misses a change to a helper or a constant in another module, so the cache is keyed by all the sources."""
+    sources = sorted(package.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
