@@ -9,8 +9,9 @@ from scipy.optimize import nnls
 import fabriclab as fl
 from fabriclab.advice.intervals import error_bounds, with_unseen_intervals
 from fabriclab.advice.turn import LEAST_GAIN
+from fabriclab.md.evidence import traffic_backtests
 from fabriclab.md.inputs.scaling import Series
-from fabriclab.scorecard import md_jobs
+from fabriclab.scorecard import forecasts as backtests
 
 RUNS = fl.dataset("md_scaling")
 MACHINE = RUNS.groupby("series").machine.first().str.split().str[0]
@@ -86,7 +87,7 @@ def methods() -> None:
 
 
 def intervals_and_turns() -> None:
-    trials = md_jobs.scaling_backtests().eval("miss = abs(expm1(-error))")
+    trials = backtests.scaling_backtests().eval("miss = abs(expm1(-error))")
     summary = {"cases": ("miss", "size"), "median": ("miss", "median"), "covered": ("covered", "mean")}
     print(trials.groupby(["table", "factor"]).agg(**summary, width=("width", "median")).round(3))
     slower, paid = trials.gain < 1, trials.gain >= (1 + LEAST_GAIN) ** np.log2(trials.factor)
@@ -96,20 +97,20 @@ def intervals_and_turns() -> None:
 
 def networks() -> None:
     for with_allreduces in (False, True):
-        trials = md_jobs.network_backtests(fl.dataset("md_networks_runs"), with_allreduces)
+        trials = backtests.network_backtests(fl.dataset("md_networks_runs"), with_allreduces)
         crossing = trials[trials.nodes > 1]
         print(f"allreduces used: {with_allreduces}; bounds: {error_bounds(crossing)['network'].round(2)}")
         trials = trials.join(with_unseen_intervals(crossing)[["covered", "width"]].astype(float))
         print(f"covered: {trials.covered.mean():.0%}; median width {trials.width.median():.2f}")
         trials = trials.eval("miss = abs(expm1(-error))\nunchanged = abs(1 / real_slowdown - 1)")
-        groups = trials.assign(noisy_cloud=trials.series == md_jobs.NOISY_CLOUD).groupby(["noisy_cloud", "differ"])
+        groups = trials.assign(noisy_cloud=trials.series == backtests.NOISY_CLOUD).groupby(["noisy_cloud", "differ"])
         medians = {name: (name, "median") for name in ("miss", "unchanged", "width")}
         print(groups.agg(cases=("miss", "size"), **medians, covered=("covered", "mean")).round(3))
         print(trials.groupby(["series", "differ"]).miss.median().unstack().round(3))
 
 
 def traffic() -> None:
-    trials = md_jobs.traffic_backtests(fl.dataset("md_traffic"))
+    trials = traffic_backtests(fl.dataset("md_traffic"))
     errors = pd.DataFrame({name: trials[name] / trials[f"ref_{name}"] - 1 for name in ("sent_bytes", "sent_messages")})
     print(errors.abs().groupby(trials.tool).describe(percentiles=[0.5, 0.9]).T.round(3))
     print(errors.abs().describe(percentiles=[0.5, 0.9]).round(3))

@@ -8,7 +8,7 @@ import pandas as pd
 
 import fabriclab as fl
 from fabriclab.core.files import bundled
-from fabriclab.study.fitted import Score
+from fabriclab.study.fitting.result import Score
 
 CURVES = {"connect-ib": "fasst_cib_11m_w24", "connectx-5": "storm_cx5_2MB_1MR"}
 

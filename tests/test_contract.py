@@ -6,7 +6,7 @@ import pytest
 import fabriclab as fl
 from fabriclab.core import catalogue
 from fabriclab.lab import notebooks
-from fabriclab.lab.sliders import stops
+from fabriclab.lab.pictures.sliders import stops
 
 pytestmark = pytest.mark.parametrize("model", catalogue.built_in().values(), ids=catalogue.built_in())
 # Smaller than the defaults, where those take seconds.

@@ -8,7 +8,7 @@ from fabriclab.advice.rules import rules
 from fabriclab.congestion.fat_tree import FatTreeFlows
 from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.congestion.incast import Incast
-from fabriclab.congestion.schemes import Scheme, register_scheme
+from fabriclab.congestion.inputs.schemes import Scheme, register_scheme
 from fabriclab.core.errors import FabriclabError, FabriclabWarning
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
@@ -18,12 +18,12 @@ from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.core.units import show
 from fabriclab.energy.phases import ClockPhases
-from fabriclab.lab.channel_map import channel_map
-from fabriclab.lab.explore import explore
-from fabriclab.lab.link_map import link_map
-from fabriclab.lab.pictures import figure
-from fabriclab.lab.plot import plot
-from fabriclab.lab.record import record
+from fabriclab.lab.batch.record import record
+from fabriclab.lab.pictures.channel_map import channel_map
+from fabriclab.lab.pictures.explore import explore
+from fabriclab.lab.pictures.figures import figure
+from fabriclab.lab.pictures.link_map import link_map
+from fabriclab.lab.pictures.plot import plot
 from fabriclab.md.timestep import Timestep
 from fabriclab.md.wafer import WaferTimestep
 from fabriclab.mesh.burst import MeshBurst
@@ -42,8 +42,8 @@ from fabriclab.rnic.probe import ProbeResult, probe_infer, probe_plan
 from fabriclab.rnic.rnic import Rnic
 from fabriclab.scorecard.validate import validate
 from fabriclab.study.check import cross_check
-from fabriclab.study.fit import fit
-from fabriclab.study.fitted import Fit, Fits, load_fit, presets
+from fabriclab.study.fitting.fit import fit
+from fabriclab.study.fitting.result import Fit, Fits, load_fit, presets
 from fabriclab.study.sensitivity import sensitivity
 from fabriclab.study.solve import solve
 from fabriclab.study.sweep import sweep

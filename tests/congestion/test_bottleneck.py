@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fabriclab as fl
-from fabriclab.congestion.schemes import SCHEMES
+from fabriclab.congestion.inputs.schemes import SCHEMES
 
 ALL = ["dcqcn", "dcqcn_window", "hpcc", "fncc"]
 QUICK = {"replications": 2}

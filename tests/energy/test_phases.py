@@ -93,7 +93,7 @@ def test_the_phases_equal_exhaustive_search(seed, ranks):
 
 
 def test_the_gap_of_a_large_graph_is_a_true_bound(monkeypatch):
-    monkeypatch.setattr("fabriclab.energy.planner.EXACT_UP_TO", 0)
+    monkeypatch.setattr("fabriclab.energy.solvers.EXACT_UP_TO", 0)
     gaps = []
     for seed in range(4):
         model, program = random_case(seed, 3)

@@ -16,8 +16,8 @@ import pytest
 from distributed import Client
 
 import fabriclab as fl
-from fabriclab.lab import luggage
-from fabriclab.study.shipping import Shipper
+from fabriclab.lab.batch import worker_files
+from fabriclab.study.worker_calls import Shipper
 from toys import Link, Route
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -197,7 +197,9 @@ def test_what_travels_with_a_point(study, tmp_path, monkeypatch):
     for name in ("logs/a.log", "logs/b.txt", "logs/.hidden", "logs/out/results.csv", "unnamed.txt", "extra.txt"):
         (study.parent / name).parent.mkdir(exist_ok=True)
         (study.parent / name).write_text(name)
-    packer = luggage.Packer(nbformat.read(study, 4), study.parent, study.parent / "logs/out", [study.parent / "ex*"])
+    packer = worker_files.Packer(
+        nbformat.read(study, 4), study.parent, study.parent / "logs/out", [study.parent / "ex*"]
+    )
 
     def sent(word):
         return {Path(name).name for name in packer.pack({"offset": word}).files} ^ {
@@ -210,13 +212,13 @@ def test_what_travels_with_a_point(study, tmp_path, monkeypatch):
     (moved,) = packer.pack({}).unpack(tmp_path / "worker").values()
     assert Path(moved).is_relative_to(tmp_path / "worker")
     assert Path(moved).read_text() == "500"
-    monkeypatch.setattr(luggage, "MAX_BYTES", 3)
+    monkeypatch.setattr(worker_files, "MAX_BYTES", 3)
     with pytest.warns(fl.FabriclabWarning, match="is not sent"):
         assert not sent("unnamed.txt")
 
 
 def test_dask_is_not_imported_unless_it_is_used():
-    code = "import sys, fabriclab.cli, fabriclab.lab.execution; print({'dask', 'distributed'} & set(sys.modules))"
+    code = "import sys, fabriclab.cli, fabriclab.lab.batch.execution; print({'dask', 'distributed'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import fabriclab as fl
 from fabriclab.core import catalogue
-from fabriclab.lab.sliders import reading
+from fabriclab.lab.pictures.sliders import reading
 from toys import Link, Route
 
 
@@ -13,7 +13,7 @@ from toys import Link, Route
 @pytest.mark.parametrize("rendered", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_control_reaches_both_its_ends(model, rendered, monkeypatch):
     if not rendered:  # the pixels take most of the time
-        monkeypatch.setattr("fabriclab.lab.pictures.Picture.png", lambda *_: b"")
+        monkeypatch.setattr("fabriclab.lab.pictures.figures.Picture.png", lambda *_: b"")
     # A few points are enough for the models whose closed form is a fluid or a sum over flows.
     few = {fl.FlowJoin: [1e-6, 2e-6], fl.FatTreeFlows: [0.2, 0.5]}
     few[fl.ClockPhases] = [0.01, 0.1]

@@ -13,8 +13,9 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-from fabriclab.lab import execution, notebooks, points
-from fabriclab.lab.summary import write_summary
+from fabriclab.lab import notebooks
+from fabriclab.lab.batch import execution, points
+from fabriclab.lab.batch.summary import write_summary
 
 STORED = Path(__file__).parents[1] / "stored"
 BODY = """
@@ -168,7 +169,7 @@ def reworded(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("stored", sorted((STORED / "lesson_sweeps_v1").iterdir()), ids=lambda path: path.name)
 def test_a_folder_of_an_earlier_lesson_goes_on(cli, passed, reworded, stored, monkeypatch):
-    monkeypatch.setattr("fabriclab.lab.summary.write_summary", lambda *_: None)
+    monkeypatch.setattr("fabriclab.lab.batch.summary.write_summary", lambda *_: None)
     shutil.copytree(stored, "out")
     before = pd.read_csv("out/results.csv")
     name, value = before.columns[0], before.iloc[0, 0]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fabriclab as fl
-from fabriclab.mesh import controller
+from fabriclab.mesh.inputs import controller
 
 NAMED = ["uniform", "transpose", "bitcomp", "neighbor", "tornado", "halo"]
 

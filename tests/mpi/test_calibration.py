@@ -28,7 +28,7 @@ def test_a_ping_pong_gives_its_regimes_and_their_break():
 
 
 def test_noise_alone_seldom_makes_a_regime():
-    from fabriclab.mpi.breaks import Curve, piecewise
+    from fabriclab.mpi.calibration.breaks import Curve, piecewise
 
     rng, sizes = np.random.default_rng(0), np.array(logs.SIZES, float)
     breaks = [

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fabriclab as fl
-from fabriclab.topology.traffic import PATTERNS
+from fabriclab.topology.inputs.traffic import PATTERNS
 
 BUSY = fl.DragonflyPlus(traffic="halo", job_nodes=16, placement="random", occupancy=0.9, global_links=1, days=60)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csgraph, csr_array
 
 import fabriclab as fl
-from fabriclab.topology.traffic import Demand
+from fabriclab.topology.inputs.traffic import Demand
 
 
 def torus_links(shape):

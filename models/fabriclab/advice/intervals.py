@@ -12,7 +12,7 @@ from fabriclab.md.inputs.scaling import FEWEST, Series
 from fabriclab.readers.measurements import dataset
 
 FARTHEST = 8  # times the largest count; hardly any backtest reaches further
-# The 10th and 90th percentiles of the errors in `scorecard.md_jobs.network_backtests`, per unit of `network_spread`.
+# The 10th and 90th percentiles of the errors in `scorecard.forecasts.network_backtests`, per unit of `network_spread`.
 NETWORK_BOUNDS = (-0.54, 0.45)
 _BACKTEST_FROM = 4
 _LEAST_ROUGHNESS = 0.02  # about what repeats of a run differ by

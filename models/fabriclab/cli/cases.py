@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabriclab.cli import words
+from fabriclab.cli import parsing
 from fabriclab.cli.output import note
 from fabriclab.core.errors import FabriclabError, located, warn
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numbers
-from fabriclab.study import reuse
 from fabriclab.study.cases import grid, load_cases
-from fabriclab.study.fit import calibrate
-from fabriclab.study.fitted import Fit, Fits, is_saved_fit, load_fit
+from fabriclab.study.fitting import transfer
+from fabriclab.study.fitting.fit import calibrate
+from fabriclab.study.fitting.result import Fit, Fits, is_saved_fit, load_fit
 from fabriclab.study.sweep import beside, evaluate, in_order
 
 
@@ -29,7 +29,7 @@ class Cases:
         fits: Mapping[str, Fit | Fits],
         network: Sequence[str] = (),
     ) -> None:
-        self._model, self._fits, self._network = model, fits, words.network_of(model, "network", network)
+        self._model, self._fits, self._network = model, fits, parsing.network_of(model, "network", network)
         table = grid(model, {}, None if path is None else load_cases(model, path))
         axes = dict(axes)
         for name, items in axes.items():
@@ -75,7 +75,7 @@ def starting_fits(
 ) -> dict[str, Fit | Fits]:
     """What --from names: saved fits and presets, after a fit to the logs among them, which is made on the spot."""
     logs = [source for source in sources if model.fitting.to_logs and not is_saved_fit(source)]
-    fixed = words.network_of(model, "measured_on", measured_on)
+    fixed = parsing.network_of(model, "measured_on", measured_on)
     if fixed and not logs:
         raise FabriclabError(
             "--measured-on describes the logs that --from names, and it names none; did you mean --network?"
@@ -91,7 +91,7 @@ def starting_fits(
 def _filled(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:
     """The model with the fit's values. A fit from a file, which has a `source`, says what it set."""
     with located(source):
-        filled = model.replace(**reuse.values_for(model, fit))
+        filled = model.replace(**transfer.values_for(model, fit))
     if source:
         before, after = (
             {name: kind.show(each.settings()[name]) for name, kind in model.parameters().items()}
@@ -106,5 +106,5 @@ def _filled(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:
             warn(f"{source}: {fit.misfit}")
         for name in (name for name in fit.undetermined if name not in rows):
             warn(f"{source}: {fit.estimates[name].doubt}")
-    reuse.warn_beyond_data(fit, filled, rows)
+    transfer.warn_beyond_data(fit, filled, rows)
     return filled

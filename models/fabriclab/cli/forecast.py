@@ -6,7 +6,7 @@ import click
 import pandas as pd
 
 from fabriclab.advice.forecast import Question, forecast_runs
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.parameters import Number
 from fabriclab.md.calibration.runs import COLUMNS
@@ -25,7 +25,7 @@ _OF_NETWORK = {
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @click.option("--nodes", metavar="A,B", help="The nodes to forecast.  [default: those measured, 2 and 4 times more]")
 @click.option("--ranks", metavar="A,B", help="The same in ranks.")
-@words.measured_on
+@parsing.measured_on
 @click.option("--network", metavar="FILE", multiple=True, help="Another network to forecast on, given likewise.")
 @click.option("--by", metavar="COLUMN", multiple=True, help="Forecast each value of this column apart.")
 @click.option("--table", metavar="CASES", help="Forecast the `ranks` or `nodes` of these cases.")
@@ -46,13 +46,13 @@ def forecast(
 
     NAME=VALUE supplies what the files lack, such as timestep=2fs or ranks_per_node=32.
     """
-    files, supplied = words.files_and_values(arguments)
+    files, supplied = parsing.files_and_values(arguments)
     for name, value in supplied.items():
         if name == "efficiency" or (name in ("ranks", "nodes") and "," in value):
             raise FabriclabError(f"{name}= would describe the runs; write --{name} {value}")
     question = Question(
-        ranks=None if ranks is None else words.axes([f"ranks={ranks}"])["ranks"],
-        nodes=None if nodes is None else words.axes([f"nodes={nodes}"])["nodes"],
+        ranks=None if ranks is None else parsing.axes([f"ranks={ranks}"])["ranks"],
+        nodes=None if nodes is None else parsing.axes([f"nodes={nodes}"])["nodes"],
         table=table,
         by=[name for each in by for name in each.split(",")],
         efficiency=efficiency,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import click
 
 from fabriclab.advice.diagnose import examine
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.cli.cases import Cases
 from fabriclab.readers.measurements import MEASURED, read_as
 from fabriclab.study.cases import columns_of, load_cases
-from fabriclab.study.fit import calibrate
+from fabriclab.study.fitting.fit import calibrate
 
 
 @click.command()
@@ -21,13 +21,13 @@ def read(arguments: Sequence[str], form: str) -> None:
     FILE is a CSV file, a benchmark's or an MD code's log, a folder, a pattern, or - for standard input.
     NAME=VALUE supplies what the files lack.
     """
-    output.write(read_as(MEASURED, *words.files_and_values(arguments)), form, MEASURED)
+    output.write(read_as(MEASURED, *parsing.files_and_values(arguments)), form, MEASURED)
 
 
 @click.command()
 @click.argument("model")
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
-@words.measured_on
+@parsing.measured_on
 @click.option("--by", metavar="COLUMN", help="Fit each value of this column apart.")
 @click.option("--free", metavar="NAME", multiple=True, help="Fit this parameter too.")
 @click.option("--table", metavar="CASES", help="Predict these cases with the fit.")
@@ -47,14 +47,14 @@ def fit(
 
     NAME=VALUE fixes a parameter.
     """
-    start = words.model_class(model)()
-    files, fixed = words.files_and_values(arguments)
+    start = parsing.model_class(model)()
+    files, fixed = parsing.files_and_values(arguments)
     if table:
         load_cases(start, table)  # a bad table is better found before the fit than after
     if save:
-        words.refuse_to_overwrite(f"--save {save}", save, [*files, *measured_on, table or ""])
+        parsing.refuse_to_overwrite(f"--save {save}", save, [*files, *measured_on, table or ""])
     released = [name for each in free for name in each.split(",")]
-    fitted = calibrate(start, files, by, released, fixed | words.network_of(start, "measured_on", measured_on))
+    fitted = calibrate(start, files, by, released, fixed | parsing.network_of(start, "measured_on", measured_on))
     if save:
         fitted.save(save)
     if table:
@@ -74,7 +74,7 @@ def diagnose(arguments: Sequence[str], form: str) -> None:
 
     link_rate=100Gb/s sets them against the link. Any other NAME=VALUE supplies what the files lack.
     """
-    findings = examine(*words.files_and_values(arguments))
+    findings = examine(*parsing.files_and_values(arguments))
     if form:
         output.write(findings.to_frame(), form)
         output.note(findings.verdict)

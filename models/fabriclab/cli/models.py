@@ -7,14 +7,14 @@ from typing import Any
 import click
 import pandas as pd
 
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.cli.cases import Cases, starting_fits
 from fabriclab.core import catalogue, display, files
 from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.core.model import Model
 from fabriclab.study.cases import columns_of, points_of
 from fabriclab.study.check import cross_check
-from fabriclab.study.fitted import percent, presets
+from fabriclab.study.fitting.result import percent, presets
 from fabriclab.study.solve import solve
 from fabriclab.study.sweep import beside
 
@@ -38,7 +38,7 @@ def list_models(saved: bool, form: str) -> None:
 @output.formats
 def describe(model: str, form: str) -> None:
     """Show a model's parameters, metrics, assumptions and evidence."""
-    found = words.model_class(model)
+    found = parsing.model_class(model)
     parameters = [
         {
             "name": name,
@@ -84,7 +84,7 @@ def _starting_points(command: Callable[..., None]) -> Callable[..., None]:
     """Decorator: the options that say what a model is, before its NAME=VALUE."""
     start = "Start from a saved fit, a preset or, for timestep, a job's logs."
     network = "Put timestep on this network: a ping-pong, a saved fit or a preset. Repeat it to add an allreduce."
-    command = words.measured_on(click.option("--network", metavar="FILE", multiple=True, help=network)(command))
+    command = parsing.measured_on(click.option("--network", metavar="FILE", multiple=True, help=network)(command))
     return click.option("--from", "sources", metavar="FIT", multiple=True, help=start)(command)
 
 
@@ -107,7 +107,7 @@ def _command(method: str, summary: str) -> click.Command:
         form: str,
         **given: Any,
     ) -> None:
-        start, axes = words.model_class(model)(), words.axes(values)
+        start, axes = parsing.model_class(model)(), parsing.axes(values)
         cases = Cases(start, axes, table, starting_fits(start, sources, measured_on, axes), network)
         options = {name: value for name, value in given.items() if value is not None}
         options |= {} if method == "predict" else {"progress": True}
@@ -150,7 +150,7 @@ def solve_for(
     form: str,
 ) -> None:
     """Find the value of a parameter at which a metric just meets its target."""
-    start, axes = words.model_class(model)(), words.axes(values)
+    start, axes = parsing.model_class(model)(), parsing.axes(values)
     target = {metric.name: axes.pop(metric.name) for metric in start.metrics if metric.name in axes}
     if len(target) != 1 or len(wanted := next(iter(target.values()))) != 1:
         raise FabriclabError(f"give one metric and one target, such as {start.metrics[0].name}=...")

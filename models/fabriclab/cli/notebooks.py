@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.core.files import PACKAGE, bundled
 from fabriclab.lab import notebooks
-from fabriclab.lab.runner import sweep_notebook
+from fabriclab.lab.batch.runner import sweep_notebook
 
 
 def lab_command(folder: Path, options: Sequence[str]) -> list[str]:
@@ -56,7 +56,7 @@ def sweep(
     NOTEBOOK is a path, or a lesson's name without its number. The same command again runs only the points that are
     missing or that failed. The exit status is 1 if any failed.
     """
-    kept, ok, failed, summary = sweep_notebook(notebook, words.axes(values), out, jobs, scheduler, send)
+    kept, ok, failed, summary = sweep_notebook(notebook, parsing.axes(values), out, jobs, scheduler, send)
     output.note(f"{ok} ok, {failed} failed, {kept} already done: {Path(out, 'results.csv')}")
     output.note(f"figures: {summary}")
     if failed:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import click
 
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.rnic.hidden_cache import HiddenCache
+from fabriclab.rnic.inputs.probe_patterns import COLUMNS
 from fabriclab.rnic.probe import probe_infer, probe_plan
-from fabriclab.rnic.probe_patterns import COLUMNS
 
 
 @click.group()
@@ -30,7 +30,7 @@ def plan(arguments: Sequence[str], form: str) -> None:
     The bounds are max_capacity=8192, max_ways=16 and max_line_size=256. Given the timings of an earlier plan in FILE,
     this writes the follow-up that tells apart the caches which still fit them.
     """
-    files, bounds = words.files_and_values(arguments)
+    files, bounds = parsing.files_and_values(arguments)
     output.write(probe_plan(*files, **bounds), form, COLUMNS)
 
 
@@ -43,7 +43,7 @@ def simulate(arguments: Sequence[str], seed: str, form: str) -> None:
 
     The names are capacity, ways, line_size, policy, indexing, hit_time, miss_penalty and noise.
     """
-    files, values = words.files_and_values(arguments)
+    files, values = parsing.files_and_values(arguments)
     if len(files) != 1:
         raise FabriclabError("name one plan, as `fabriclab probe plan --csv` writes it")
     names = [field.name for field in dataclasses.fields(HiddenCache)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.scorecard import validate as scorecard
 
 
@@ -15,7 +15,7 @@ from fabriclab.scorecard import validate as scorecard
 @output.formats
 def validate(models: Sequence[str], quick: bool, claims: bool, form: str) -> None:
     """Run the models against their evidence, and exit with 1 if one misses its tolerance."""
-    card = scorecard.validate(*map(words.model_class, models), quick=quick, progress=True)
+    card = scorecard.validate(*map(parsing.model_class, models), quick=quick, progress=True)
     if form:
         output.write(card.claims if claims else card.table, form)
     else:

@@ -7,11 +7,11 @@ import click
 import pandas as pd
 
 from fabriclab.advice import rules as advice
-from fabriclab.cli import output, words
+from fabriclab.cli import output, parsing
 from fabriclab.cli.cases import Cases
 from fabriclab.core.errors import FabriclabError
 from fabriclab.mpi.collective import Collective
-from fabriclab.study.fitted import load_fit
+from fabriclab.study.fitting.result import load_fit
 
 
 @click.command()
@@ -24,12 +24,12 @@ def rules(values: Sequence[str], sources: Sequence[str], out: str) -> None:
     size=A,B sets the sizes at which the choice may change. With max_delay= the choice is the robust one over all
     arrival patterns, or over arrival=A,B. The other names are those of `fabriclab describe collective`.
     """
-    axes = words.axes(values)
+    axes = parsing.axes(values)
     for name in (name for name in ("collective", "ranks") if name not in axes):
         raise FabriclabError(f"{name}= is missing; write, for instance, collective=allreduce,bcast ranks=64,256")
     if "algorithm" in axes:
         raise FabriclabError("algorithm= cannot be given, since it is what the rules choose")
-    words.refuse_to_overwrite(f"--out {out}", out, [*sources, *axes.get("regimes", [])])
+    parsing.refuse_to_overwrite(f"--out {out}", out, [*sources, *axes.get("regimes", [])])
     sizes, arrivals = axes.pop("size", None), axes.pop("arrival", None)
     cases = Cases(Collective(), axes, None, {source: load_fit(source) for source in sources})
     others = cases.table.drop(columns=["collective", "ranks"])

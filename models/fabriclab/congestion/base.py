@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from fabriclab.congestion.schemes import BUILT_IN, SCHEMES, Scheme, register_scheme
-from fabriclab.congestion.settings import PAYLOAD, RESERVE, Settings, header_and_ack
+from fabriclab.congestion.inputs.schemes import BUILT_IN, SCHEMES, Scheme, register_scheme
+from fabriclab.congestion.inputs.settings import PAYLOAD, RESERVE, Settings, header_and_ack
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import sympy as sp
 
-from fabriclab.congestion import base, slowdown, workloads
+from fabriclab.congestion import base
 from fabriclab.congestion.base import HUNDRED_GIGABIT, KNOBS, CongestionModel
-from fabriclab.congestion.network import PICO, Flows, Network, packet_hops
-from fabriclab.congestion.settings import HEADER, PAYLOAD, RESERVE, SHARE, Settings
+from fabriclab.congestion.inputs import workloads
+from fabriclab.congestion.inputs.settings import HEADER, PAYLOAD, RESERVE, SHARE, Settings
+from fabriclab.congestion.simulator import PICO, Flows, Network, packet_hops
+from fabriclab.congestion.solvers import slowdown
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.parameters import Numeric, choice, number, table

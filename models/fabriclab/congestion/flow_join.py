@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import sympy as sp
 
-from fabriclab.congestion import base, fluid, peak_formulas
+from fabriclab.congestion import base
+from fabriclab.congestion import formulas as peak_formulas
 from fabriclab.congestion.base import KNOBS, W0, WIRE, C_real, CongestionModel, d, h, round_trip, t_ack, t_data
-from fabriclab.congestion.network import PICO, Flows, Network, packet_hops
-from fabriclab.congestion.schemes import MOST_SWITCHES
-from fabriclab.congestion.settings import PAYLOAD, Settings
+from fabriclab.congestion.inputs.schemes import MOST_SWITCHES
+from fabriclab.congestion.inputs.settings import PAYLOAD, Settings
+from fabriclab.congestion.simulator import PICO, Flows, Network, packet_hops
+from fabriclab.congestion.solvers import fluid
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.parameters import Numeric, number

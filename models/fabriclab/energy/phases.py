@@ -14,10 +14,10 @@ from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric, choice, label, number, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.energy import curves, programs
-from fabriclab.energy.curves import Curve
-from fabriclab.energy.planner import Machine, Outcome, Problem
+from fabriclab.energy.inputs import curves, programs
+from fabriclab.energy.inputs.curves import Curve
 from fabriclab.energy.simulator import Playback
+from fabriclab.energy.solvers import Machine, Outcome, Problem
 
 T, E, EDP, n, G, T_busy, E_busy, gap = sp.symbols("T E EDP n G T_busy E_busy gap")
 tau, e, P_idle, w, f_0, f_min, f_mem, R, cv = sp.symbols("tau e P_idle w f_0 f_min f_mem R c_v")

@@ -8,8 +8,8 @@ import numpy as np
 
 from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Run
-from fabriclab.energy.planner import Machine
-from fabriclab.energy.programs import Graph
+from fabriclab.energy.inputs.programs import Graph
+from fabriclab.energy.solvers import Machine
 
 _PICO = 1e12
 

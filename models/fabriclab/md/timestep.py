@@ -42,7 +42,7 @@ from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.mpi.transport import NodeTransport, Transport
 from fabriclab.rnic.rnic import Rnic
 from fabriclab.topology.base import Topology
-from fabriclab.topology.plug import SET_BY_HOST, TOPOLOGIES
+from fabriclab.topology.choices import SET_BY_HOST, TOPOLOGIES
 
 POTENTIALS = {
     "classical": {"cost_per_atom": 2e-6, "cutoff": 1.2, "mesh_points": 5, "timestep": 2e-15},

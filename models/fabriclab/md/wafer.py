@@ -15,7 +15,7 @@ from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mesh.burst import MeshBurst
-from fabriclab.mesh.controller import PROBE_EVERY
+from fabriclab.mesh.inputs.controller import PROBE_EVERY
 
 N, r, n_i, n_x, n_step, dt, f, s, V, B, D, pace = sp.symbols("N r n_i n_x n_step Delta_t f s V B D s^*")
 c_c, c_i, c_0, k, n_c, C_paced, C_jam, reach = sp.symbols("c_c c_i c_0 k n_c C_paced C_jam rho")

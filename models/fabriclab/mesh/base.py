@@ -11,9 +11,9 @@ import sympy as sp
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric, choice, number
-from fabriclab.mesh.channel_formulas import B, L, R, V
-from fabriclab.mesh.grid import Network
-from fabriclab.mesh.traffic import PATTERNS, Traffic
+from fabriclab.mesh.formulas.channel import B, L, R, V
+from fabriclab.mesh.inputs.grid import Network
+from fabriclab.mesh.inputs.traffic import PATTERNS, Traffic
 from fabriclab.readers.matrix import check_nodes, load_matrix
 
 k_x, k_y, D, radius, hot_share, hot_node = sp.symbols("k_x k_y D r h_hot n_hot")

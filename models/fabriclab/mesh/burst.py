@@ -14,13 +14,15 @@ from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mesh import burst_formulas as f
-from fabriclab.mesh import burst_simulator, flows, schedules
 from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, MeshModel
-from fabriclab.mesh.burst_simulator import Step
-from fabriclab.mesh.channel_formulas import B, L, R, V
-from fabriclab.mesh.grid import channel_table
-from fabriclab.mesh.traffic import BURST_PATTERNS
+from fabriclab.mesh.formulas import burst as f
+from fabriclab.mesh.formulas.channel import B, L, R, V
+from fabriclab.mesh.inputs import schedules
+from fabriclab.mesh.inputs.grid import channel_table
+from fabriclab.mesh.inputs.traffic import BURST_PATTERNS
+from fabriclab.mesh.simulator import burst as burst_simulator
+from fabriclab.mesh.simulator.burst import Step
+from fabriclab.mesh.solvers import flows
 from fabriclab.readers.matrix import load_matrix
 
 N_steps, N_period, t = sp.symbols("N_steps N_period t")

@@ -12,12 +12,13 @@ from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mesh import channel_formulas as channel
-from fabriclab.mesh import flows, recurrence, steady_simulator
 from fabriclab.mesh.base import CHIP, ROUTER_ASSUMPTIONS, TRAFFIC, MeshModel, lone_packet
-from fabriclab.mesh.channel_formulas import T_on, r_on
-from fabriclab.mesh.grid import Network, Sources
-from fabriclab.mesh.traffic import Traffic
+from fabriclab.mesh.formulas import channel
+from fabriclab.mesh.formulas.channel import T_on, r_on
+from fabriclab.mesh.inputs.grid import Network, Sources
+from fabriclab.mesh.inputs.traffic import Traffic
+from fabriclab.mesh.simulator import steady
+from fabriclab.mesh.solvers import flows, recurrence
 
 x, H, T0, W_net, W_core, T_net, T, T_99, x_sat, c, h = sp.symbols("x H T_0 W_net W_core T_net T T_99 x_sat c j")
 N, links, channels = sp.symbols("N n_links n_channels")
@@ -164,10 +165,10 @@ class Mesh(MeshModel):
         return {"channels": recurrence.channels(*self.chip(), self._sources())}
 
     def plan(self, length: int | None) -> Plan:
-        return steady_simulator.plan(*self.chip(), self._sources(), length)
+        return steady.plan(*self.chip(), self._sources(), length)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        return steady_simulator.play(run, *self.chip(), self._sources())
+        return steady.play(run, *self.chip(), self._sources())
 
     def _mean_waits(self, *values: Numeric) -> Numeric:
         def at(*values: Numeric) -> Numeric:

@@ -12,6 +12,7 @@ import sympy as sp
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Number, Numeric, choice, number, numbers, plugin
+from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
 from fabriclab.engine import loggops
@@ -19,14 +20,15 @@ from fabriclab.engine.collectives import ALGORITHMS, Call, algorithm_choice, che
 from fabriclab.engine.flows import Sending
 from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import COMPUTE
-from fabriclab.mpi import calibration, late, together
-from fabriclab.mpi.cost_formulas import INPUTS, Costs, G, G_net, L_net, a, by_size, m, r, steps, w
+from fabriclab.mpi.calibration import search
+from fabriclab.mpi.formulas import collectives
+from fabriclab.mpi.formulas.collectives import P, c
+from fabriclab.mpi.formulas.costs import INPUTS, Costs, G, G_net, L_net, a, by_size, m, r, steps, w
 from fabriclab.mpi.ranking import PATTERNS, rank_algorithms
-from fabriclab.mpi.together import P, c
+from fabriclab.mpi.solvers import staggered_arrivals
 from fabriclab.mpi.transport import LOGGOPS, NodeTransport
 from fabriclab.topology.base import Topology
-from fabriclab.topology.plug import SET_BY_HOST, TOPOLOGIES
-from fabriclab.topology.points import POINT, at_points, numbering
+from fabriclab.topology.choices import SET_BY_HOST, TOPOLOGIES
 
 D, T, M, T0, M0, envelope = sp.symbols("D T M T_0 M_0 E")
 _LONG = ("ring", "scatter_allgather_ring", "pairwise")  # of P rounds
@@ -80,7 +82,7 @@ class Collective(NodeTransport):
         "LogGOPSim, which charges no handshake and has one rank a node. Handshakes and shared nodes are checked "
         "against our own simulation only. Fitted to Leonardo's allreduce, it chooses well, though its times are rough.",
     )
-    fitting = calibration.OF_COLLECTIVES
+    fitting = search.OF_COLLECTIVES
     usual_axis = "size"
 
     @property
@@ -127,7 +129,7 @@ class Collective(NodeTransport):
 
     def formulas(self) -> Iterable[Formula]:
         sharing = bool(np.any(self.ranks_per_node > 1))
-        in_step = together.times(self.collective, self.chosen, sharing)
+        in_step = collectives.times(self.collective, self.chosen, sharing)
         inputs, apart = (m, P, c, *_INPUTS), cache(self._apart)
         if self.topology:
             added = at_points(self, Collective._added)
@@ -164,17 +166,17 @@ class Collective(NodeTransport):
         self, expression: sp.Expr, size: Numeric, ranks: Numeric, per_node: Numeric, *costs: Numeric
     ) -> Numeric:
         machine = Costs(dict(zip(_INPUTS, costs, strict=True)), self.regimes)
-        return together.evaluate(expression, machine, size, ranks, per_node)
+        return collectives.evaluate(expression, machine, size, ranks, per_node)
 
     def _apart(
         self, delay: float, finish: float, mean: float, size: float, ranks: float, per_node: float, *costs: float
     ) -> Array:
         if ranks > _MOST_LATE_RANKS:
             raise FabriclabError(f"ranks: late arrivals are worked out rank by rank, for at most {_MOST_LATE_RANKS}")
-        job = late.Job(Costs(dict(zip(_INPUTS, costs, strict=True)), self.regimes), size, int(per_node))
+        job = staggered_arrivals.Job(Costs(dict(zip(_INPUTS, costs, strict=True)), self.regimes), size, int(per_node))
 
         def times(ready: Array) -> Array:
-            done = late.finish_times(self.collective, self.chosen, ready, job)
+            done = staggered_arrivals.finish_times(self.collective, self.chosen, ready, job)
             return np.array([done.max(), np.mean(done - ready)])
 
         rng, draws = np.random.default_rng(0), np.clip(2048 // ranks, 2, 64) if self.pattern == "random" else 1

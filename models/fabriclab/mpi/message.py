@@ -12,8 +12,8 @@ from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
-from fabriclab.mpi import calibration, message_simulator
-from fabriclab.mpi.cost_formulas import (
+from fabriclab.mpi.calibration import search
+from fabriclab.mpi.formulas.costs import (
     BY_COLUMN,
     B_copy,
     G,
@@ -34,6 +34,7 @@ from fabriclab.mpi.cost_formulas import (
     w,
     x,
 )
+from fabriclab.mpi.simulator import message as message_simulator
 from fabriclab.mpi.transport import LOGGOPS, NodeTransport
 
 c, W, Z, N_buffers, N_cache, R0, R1, mu, R, O_used = sp.symbols("c W Z N_buffers N_cache R_0 R_1 mu R O_used")
@@ -156,7 +157,7 @@ class Message(NodeTransport):
         "MVAPICH2 1.7's source, which gives the cells and copy buffers; they are checked against our own simulation "
         "only, and the other defaults are round numbers.",
     )
-    fitting = calibration.OF_MESSAGES
+    fitting = search.OF_MESSAGES
     usual_axis = "size"
 
     def givens(self) -> dict[sp.Symbol, Numeric]:

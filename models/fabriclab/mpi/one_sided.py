@@ -11,9 +11,9 @@ from fabriclab.core.formulas import Formula, special
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mpi import one_sided_simulator
-from fabriclab.mpi.cost_formulas import G, H, L, a, by_size, g, m, n, o, parts, r, s, v, w, x
-from fabriclab.mpi.together import P, ceil_log2
+from fabriclab.mpi.formulas.collectives import P, ceil_log2
+from fabriclab.mpi.formulas.costs import G, H, L, a, by_size, g, m, n, o, parts, r, s, v, w, x
+from fabriclab.mpi.simulator import one_sided
 from fabriclab.mpi.transport import LOGGOPS, Transport
 
 k, tau, cv, t_int, B_acc, L0, o0, g0, h0 = sp.symbols("k tau c_v t_int B_acc L_0 o_0 g_0 h_0")
@@ -166,4 +166,4 @@ class OneSided(Transport):
         )
 
     def play(self, run: Run) -> Mapping[str, float]:
-        return one_sided_simulator.Epochs(self, run).measured()
+        return one_sided.Epochs(self, run).measured()

@@ -11,10 +11,11 @@ from fabriclab.core.formulas import Formula, Sheet, Solved, special
 from fabriclab.core.parameters import Numeric, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mpi import late, together
 from fabriclab.mpi.collective import Collective
-from fabriclab.mpi.cost_formulas import INPUTS, Costs, m
-from fabriclab.mpi.together import P
+from fabriclab.mpi.formulas import collectives
+from fabriclab.mpi.formulas.collectives import P
+from fabriclab.mpi.formulas.costs import INPUTS, Costs, m
+from fabriclab.mpi.solvers import staggered_arrivals
 from fabriclab.mpi.transport import LOGGOPS, Transport
 
 _OWN = sp.symbols("p h_p C B_host t_0 t_pipe t_link W N_slots k")
@@ -121,14 +122,16 @@ class SwitchAllreduce(Transport):
 
     def _in_step(self, size: Numeric, ranks: Numeric, *costs: Numeric) -> Numeric:
         machine = Costs(dict(zip(INPUTS, costs, strict=True)), self.regimes)
-        finishes = (together.times("allreduce", name, False).finish for name in ON_HOSTS)
+        finishes = (collectives.times("allreduce", name, False).finish for name in ON_HOSTS)
         return np.min(
-            np.broadcast_arrays(*(together.evaluate(each, machine, size, ranks, 1) for each in finishes)), axis=0
+            np.broadcast_arrays(*(collectives.evaluate(each, machine, size, ranks, 1) for each in finishes)), axis=0
         )
 
     def _folded(self, size: float, ranks: float, *costs: float) -> float:
-        job = late.Job(Costs(dict(zip(INPUTS, costs, strict=True)), self.regimes), size, 1)
-        return min(late.finish_times("allreduce", name, np.zeros(int(ranks)), job).max() for name in ON_HOSTS)
+        job = staggered_arrivals.Job(Costs(dict(zip(INPUTS, costs, strict=True)), self.regimes), size, 1)
+        return min(
+            staggered_arrivals.finish_times("allreduce", name, np.zeros(int(ranks)), job).max() for name in ON_HOSTS
+        )
 
     def _crossover(self, ranks: Numeric, *values: Numeric) -> Numeric:
         sizes = _SIZES.reshape(-1, *[1] * max(map(np.ndim, (ranks, *values))))
@@ -153,7 +156,7 @@ class SwitchAllreduce(Transport):
         return {"time": time, "host_time": on_hosts, "speedup": on_hosts / time}
 
     def play_in_switches(self, run: Run) -> float:
-        from fabriclab.mpi.switch_kernels import Tree, send_packets
+        from fabriclab.mpi.kernels.switch import Tree, send_packets
 
         parent: list[int] = []
         level, packets = self.ranks, max(1, math.ceil(self.size / self.payload))
@@ -174,4 +177,4 @@ class SwitchAllreduce(Transport):
 def _equations() -> tuple[sp.Basic, ...]:
     quickest = sp.Min(*sp.symbols("T_doubling T_ring T_Rabenseifner"))
     crossing = sp.Eq(*(sp.Function(each.name)(m_star) for each in (T, T_host)))
-    return sp.Eq(T_host, quickest, evaluate=False), crossing, (together.APART.extra > 0) & (P < 1024)
+    return sp.Eq(T_host, quickest, evaluate=False), crossing, (collectives.APART.extra > 0) & (P < 1024)

@@ -10,8 +10,8 @@ import sympy as sp
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric, choice, number, table
 from fabriclab.engine.loggops import Wires
-from fabriclab.mpi.cost_formulas import BY_COLUMN, INPUTS, B_copy, Costs, G, H, L, L_local, O, S, g, lam, o, o_local
-from fabriclab.mpi.regimes import adjusted, headline, load_regimes
+from fabriclab.mpi.formulas.costs import BY_COLUMN, INPUTS, B_copy, Costs, G, H, L, L_local, O, S, g, lam, o, o_local
+from fabriclab.mpi.inputs.regimes import adjusted, headline, load_regimes
 
 LOGGOPS = (
     "LogGOPS: a message costs each CPU an overhead and each NIC a gap, and its bytes hold the receiver's CPU.",

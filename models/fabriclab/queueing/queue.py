@@ -13,7 +13,7 @@ from fabriclab.core.parameters import Numeric, number
 from fabriclab.core.queueing import erlang_b, geometric_mean_index, geometric_sum
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.queueing import simulator, tails
+from fabriclab.queueing import simulator, solvers
 
 lam, S, cv, c, B = sp.symbols("lambda S c_v c B")
 rho, v, b, E, P_wait, P_block, W, W_99, U, s, j = sp.symbols("rho v b E P_wait P_block W W_99 U s j")
@@ -51,7 +51,7 @@ TAIL = [
             sp.Eq(P_wait / rho * tail(c * W_99 / S), PERCENT),
         ],
         "Pollaczek and Khinchine's transform of the wait, in service times, is inverted for its tail $F$",
-        tails.unlimited_percentile,
+        solvers.unlimited_percentile,
         [rho, cv, P_wait, S / c],
         where=UNLIMITED,
     ),
@@ -59,7 +59,7 @@ TAIL = [
         W_99,
         [sp.Eq(P_wait * sp.Sum(rho**j * Q(j + 1, c * W_99 / (v * S)), (j, 0, b - 1)) / geometric_sum(rho, b), PERCENT)],
         "Behind $j$ others, the wait is Erlang distributed, with the tail $Q$",
-        tails.limited_percentile,
+        solvers.limited_percentile,
         [rho, b, P_wait, v * S / c],
     ),
 ]

@@ -13,10 +13,12 @@ from fabriclab.core.model import Model
 from fabriclab.core.parameters import Number, Numeric, choice, number, numbers, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.rnic import cache_formulas, class_formulas, simulator
-from fabriclab.rnic.cache_formulas import C, N, Pattern, alpha, h, m, w
-from fabriclab.rnic.class_formulas import Np, each_class, hp, share_p
-from fabriclab.rnic.trace import Trace, load_trace
+from fabriclab.rnic.formulas import cache as cache_formulas
+from fabriclab.rnic.formulas import priority_classes
+from fabriclab.rnic.formulas.cache import C, N, Pattern, alpha, h, m, w
+from fabriclab.rnic.formulas.priority_classes import Np, each_class, hp, share_p
+from fabriclab.rnic.inputs.trace import Trace, load_trace
+from fabriclab.rnic.simulator import cache as simulator
 
 
 def guess_capacity(counts: pd.Series) -> Sequence[float]:
@@ -110,10 +112,10 @@ class ConnectionCache(Model):
 
     def formulas(self) -> Iterable[Formula]:
         if self.trace is not None:
-            return [*cache_formulas.for_trace(Trace.of(self.trace), self._pattern.hashed), class_formulas.ONE_CLASS]
+            return [*cache_formulas.for_trace(Trace.of(self.trace), self._pattern.hashed), priority_classes.ONE_CLASS]
         if self._has_classes:
-            return class_formulas.for_classes(self._pattern, self.middle_classes, self.priority_share is not None)
-        return [*cache_formulas.for_pattern(*self._pattern), class_formulas.ONE_CLASS]
+            return priority_classes.for_classes(self._pattern, self.middle_classes, self.priority_share is not None)
+        return [*cache_formulas.for_pattern(*self._pattern), priority_classes.ONE_CLASS]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         if self.middle_classes or self.priority_share is not None:

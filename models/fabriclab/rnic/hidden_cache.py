@@ -8,9 +8,9 @@ import pandas as pd
 
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.simulation import MAX_EVENTS, Plan, refuse_if_too_large, setting
-from fabriclab.rnic import simulator
 from fabriclab.rnic.cache import ConnectionCache
-from fabriclab.rnic.probe_patterns import load_plan
+from fabriclab.rnic.inputs.probe_patterns import load_plan
+from fabriclab.rnic.simulator import cache as simulator
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

@@ -16,8 +16,9 @@ from fabriclab.core.parameters import Numeric, choice, number, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.engine.records import Array
-from fabriclab.rnic import isolation_simulator, tenant_latency, tenant_shares
-from fabriclab.rnic.tenants import Workload, load_tenants
+from fabriclab.rnic.inputs.tenants import Workload, load_tenants
+from fabriclab.rnic.simulator import isolation
+from fabriclab.rnic.solvers import tenant_latency, tenant_shares
 
 n1, s1, r1, w1, n2, s2, r2, w2 = sp.symbols("n_1 s_1 r_1 w_1 n_2 s_2 r_2 w_2")
 C, X0, U, H, L0, c1, f1, X, B, B2, J, T50, T99, L50, L99 = sp.symbols(
@@ -127,10 +128,10 @@ class RnicIsolation(Model):
         return {"tenants": self._table(shares, *tenant_latency.quantiles(work, shares, len(shares)))}
 
     def plan(self, length: int | None) -> Plan:
-        return isolation_simulator.plan(self._workload(), length)
+        return isolation.plan(self._workload(), length)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        shares, medians, tails = isolation_simulator.play(work := self._workload(), run)
+        shares, medians, tails = isolation.play(work := self._workload(), run)
         found = run.tables["tenants"] = self._table(shares, medians, tails)
         fairness = work.fairness(shares, np.isinf(work.offered_rate) | np.isinf(tails))
         return {**found.iloc[0], "other_bandwidth": found["bandwidth"][1:].sum(), "fairness": fairness}

@@ -9,7 +9,8 @@ import pandas as pd
 
 from fabriclab.core import display, units
 from fabriclab.core.errors import FabriclabError, unknown
-from fabriclab.rnic import probe_patterns, probe_search
+from fabriclab.rnic.inputs import probe_patterns
+from fabriclab.rnic.solvers import probe_search
 
 # A cache is ruled out when its errors exceed the best one's by this many variances: four standard deviations.
 _RULED_OUT = 16

@@ -12,10 +12,11 @@ from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
-from fabriclab.rnic import pipeline_formulas, pipeline_simulator
 from fabriclab.rnic.cache import ConnectionCache, guess_capacity
-from fabriclab.rnic.perftest import as_rate_curve
-from fabriclab.rnic.pipeline_formulas import CR, CT, L0, X0, B, Design, K, L, M, R, V, W, X, Xp, b, page, t_miss, tR, tT
+from fabriclab.rnic.calibration import as_rate_curve
+from fabriclab.rnic.formulas import pipeline as pipeline_formulas
+from fabriclab.rnic.formulas.pipeline import CR, CT, L0, X0, B, Design, K, L, M, R, V, W, X, Xp, b, page, t_miss, tR, tT
+from fabriclab.rnic.simulator import pipeline as pipeline_simulator
 
 
 def _guess(rows: pd.DataFrame) -> Mapping[str, Sequence[float]]:

@@ -1,8 +1,10 @@
 """`validate`: the scorecard."""
 
+import importlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +14,11 @@ from fabriclab.core import catalogue, display
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Number
-from fabriclab.scorecard import clusters, dynamics, networks
-from fabriclab.scorecard.claims import claims
-from fabriclab.scorecard.md_jobs import forecast_rows
-from fabriclab.scorecard.rows import OWN, Row, Trial, Within, relative
+from fabriclab.scorecard.forecasts import forecast_rows
 from fabriclab.study.check import cross_check
-from fabriclab.study.fitted import percent
+from fabriclab.study.evidence import OWN, Claim, Row, Trial, Within, relative
+from fabriclab.study.fitting.result import percent
 
-Rows = Callable[[Trial], Iterator[Row]]
 _SHARES = {0.5: "median", 0.9: "9 in 10", 1.0: "all"}
 
 
@@ -40,11 +39,18 @@ def _around_its_defaults(trial: Trial) -> Iterator[Row]:
         yield Row(metric.name, "closed form", "cases round its defaults", OWN, False, errors, Within(metric.tolerance))
 
 
-def _rows_of(model: type[Model]) -> Rows:
-    name = model.model_name().replace("-", "_")
-    return next(
-        (getattr(each, name) for each in (networks, clusters, dynamics) if hasattr(each, name)), _around_its_defaults
-    )
+def _evidence(model: type[Model], suffix: str = "") -> Any:
+    """The function that is named after a built-in model in its family's `evidence`, if there is one."""
+    if model not in catalogue.built_in().values():
+        return None
+    family = model.__module__.split(".")[1]
+    name = model.model_name().replace("-", "_") + suffix
+    return getattr(importlib.import_module(f"fabriclab.{family}.evidence"), name, None)
+
+
+def _claims(models: Iterable[type[Model]], quick: bool) -> pd.DataFrame:
+    rows = [claim for model in models if (claims_of := _evidence(model, "_claims")) for claim in claims_of(quick)]
+    return pd.DataFrame(rows, columns=Claim._fields).astype({"claimed": float, "ours": float})
 
 
 def _summary(model: type[Model], row: Row) -> dict[str, object]:
@@ -121,7 +127,8 @@ def validate(*models: type[Model], quick: bool = False, progress: bool = False) 
         raise FabriclabError(f"validate takes classes of model, such as Rnic, not {model!r}")
     chosen, rows = models or tuple(catalogue.built_in().values()), []
     for model in tqdm(chosen, unit=" models", delay=2, leave=False, disable=None if progress else True):
-        own = [_summary(model, row) for row in _rows_of(model)(Trial(model, quick))]
+        rows_of = _evidence(model) or _around_its_defaults
+        own = [_summary(model, row) for row in rows_of(Trial(model, quick))]
         if not own:
             raise FabriclabError(
                 f"{model.model_name()} states no tolerance for a simulated metric, so nothing can be checked"
@@ -129,4 +136,4 @@ def validate(*models: type[Model], quick: bool = False, progress: bool = False) 
         rows += own
     if not models:
         rows += [_summary(chosen[0], row) | {"model": "forecast"} for row in forecast_rows(Trial(chosen[0], quick))]
-    return Scorecard(pd.DataFrame(rows), claims(chosen, quick))
+    return Scorecard(pd.DataFrame(rows), _claims(chosen, quick))

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from fabriclab.core.errors import FabriclabError, warn
-from fabriclab.study.shipping import Shipper
+from fabriclab.study.worker_calls import Shipper
 
 _Key = TypeVar("_Key")
 _MOST_IN_FLIGHT = 4096

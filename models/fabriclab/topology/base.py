@@ -11,6 +11,7 @@ import sympy as sp
 
 from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric
+from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.engine import flows
@@ -18,13 +19,12 @@ from fabriclab.engine.collectives import our_name
 from fabriclab.engine.records import Array
 from fabriclab.engine.runner import Wires
 from fabriclab.engine.schedule import Round, at_once
-from fabriclab.topology import loads
+from fabriclab.topology.inputs.other_jobs import Day
 from fabriclab.topology.job import FINE, C, P, m, t_node
-from fabriclab.topology.loads import Profile
-from fabriclab.topology.neighbours import Day
 from fabriclab.topology.pluggable import Pluggable
-from fabriclab.topology.points import POINT, at_points, numbering
-from fabriclab.topology.simulator import Placed
+from fabriclab.topology.simulator.flows import Placed
+from fabriclab.topology.solvers import loads
+from fabriclab.topology.solvers.loads import Profile
 
 tau, T, H, ell, W, V, B, B_bisection = sp.symbols("tau T H ell W V B B_bisection")
 

@@ -14,17 +14,18 @@ from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError, located, warn
 from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric, choice, number, table
+from fabriclab.core.pointwise import POINT, at_points
 from fabriclab.core.simulation import Plan, Run, setting
 from fabriclab.core.traits import Metric
 from fabriclab.engine.records import Array
-from fabriclab.topology import loads, neighbours
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, T, Topology, tau
-from fabriclab.topology.dragonfly_wiring import DragonflyWiring
+from fabriclab.topology.inputs import other_jobs as neighbours
+from fabriclab.topology.inputs.dragonfly_wiring import DragonflyWiring
+from fabriclab.topology.inputs.other_jobs import Day, Jobs
+from fabriclab.topology.inputs.placement import MOST_NODES, WORDS, refuse_unknown
+from fabriclab.topology.inputs.traffic import PATTERNS
 from fabriclab.topology.job import C, t_hop
-from fabriclab.topology.neighbours import Day, Jobs
-from fabriclab.topology.placement import MOST_NODES, WORDS, refuse_unknown
-from fabriclab.topology.points import POINT, at_points
-from fabriclab.topology.traffic import PATTERNS
+from fabriclab.topology.solvers import loads
 
 g, leaves, per_leaf, spines, links, C_switch = sp.symbols("g n_leaves n_leaf n_spines n_global C_switch")
 N, S50, S99, variation, U = sp.symbols("N S_50 S_99 c_v U")

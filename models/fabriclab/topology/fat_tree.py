@@ -10,16 +10,17 @@ import sympy as sp
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.pointwise import POINT, at_points
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Metric
 from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round, at_once
-from fabriclab.topology import qsnet_simulator, traffic
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, H, T, Topology, shown, tau
+from fabriclab.topology.inputs import traffic
+from fabriclab.topology.inputs.tree_wiring import TreeWiring
 from fabriclab.topology.job import FINE, C, m, t_hop, t_node
-from fabriclab.topology.loads import Profile
-from fabriclab.topology.points import POINT, at_points
-from fabriclab.topology.tree_wiring import TreeWiring
+from fabriclab.topology.simulator import qsnet
+from fabriclab.topology.solvers.loads import Profile
 
 k, n, taper, packet, E, page, buffers, t_miss, e, t_retry = sp.symbols(
     "k n t s_packet E s_page N_buffers t_miss e t_retry"
@@ -175,9 +176,9 @@ class FatTree(Topology):
             apart = np.reshape([not point._is_contiguous() for point in self.points()], self.array_shape)
             yield apart, "the job's nodes are not contiguous, so its barrier and multicast fall back to software"
 
-    def _nic(self) -> qsnet_simulator.Nic:
-        own = {name: getattr(self, name) for name in qsnet_simulator.Nic._fields[:-1]}
-        return qsnet_simulator.Nic(**own, per_hop=self._per_hop())
+    def _nic(self) -> qsnet.Nic:
+        own = {name: getattr(self, name) for name in qsnet.Nic._fields[:-1]}
+        return qsnet.Nic(**own, per_hop=self._per_hop())
 
     def plan(self, length: int | None) -> Plan:
         plan, misses = super().plan(None), np.isfinite(self.translation_entries)
@@ -191,8 +192,8 @@ class FatTree(Topology):
 
     def play(self, run: Run) -> Mapping[str, float]:
         nic, size, nodes, (rounds, unit) = self._nic(), self._size(), self.nodes(), self._schedule()
-        translating = qsnet_simulator.translation_time(nic, size, run)
-        resending = qsnet_simulator.retransmission_time(nic, size, self.wiring(), nodes, rounds, run)
+        translating = qsnet.translation_time(nic, size, run)
+        resending = qsnet.retransmission_time(nic, size, self.wiring(), nodes, rounds, run)
         per_byte = 1 / self.link_rate + (translating + resending) / size
         measured = self._measured(*self._run(rounds, unit, run, pace=per_byte))
         empty = [each for ends in self._barrier_steps() for each in at_once(*ends, 0 * ends[0], len(nodes))]
@@ -200,7 +201,7 @@ class FatTree(Topology):
         multicast, _ = self._run(self._multicast_rounds(), size / FINE, run, pace=per_byte)
         software = barrier, multicast
         if self.hardware_collectives and self._is_contiguous():
-            barrier, multicast = qsnet_simulator.hardware_times(nic, size, int(self.arity), nodes, run)
+            barrier, multicast = qsnet.hardware_times(nic, size, int(self.arity), nodes, run)
             multicast += translating
         names = (metric.name for metric in self.metrics[len(METRICS) :])
         return measured | dict(zip(names, (translating, resending, barrier, multicast, *software), strict=True))

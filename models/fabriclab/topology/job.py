@@ -17,12 +17,13 @@ from fabriclab.engine.collectives import ALGORITHMS, Call, algorithm_choice, che
 from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round
 from fabriclab.readers.matrix import check_nodes, load_matrix
-from fabriclab.topology import loads, placement, traffic
-from fabriclab.topology.loads import Profile
-from fabriclab.topology.neighbours import Day
-from fabriclab.topology.placement import MOST_NODES, WORDS, Placement
-from fabriclab.topology.traffic import Demand
-from fabriclab.topology.wiring import Wiring
+from fabriclab.topology.inputs import placement, traffic
+from fabriclab.topology.inputs.other_jobs import Day
+from fabriclab.topology.inputs.placement import MOST_NODES, WORDS, Placement
+from fabriclab.topology.inputs.traffic import Demand
+from fabriclab.topology.inputs.wiring import Wiring
+from fabriclab.topology.solvers import loads
+from fabriclab.topology.solvers.loads import Profile
 
 m, P, C, t_hop, t_node = sp.symbols("m P C t_hop t_node")
 FINE = 2**30  # a schedule counts whole bytes, so it is written for this size and then scaled

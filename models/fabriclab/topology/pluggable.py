@@ -11,17 +11,17 @@ import numpy as np
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.parameters import Numeric
+from fabriclab.core.pointwise import numbering
 from fabriclab.core.simulation import Plan
 from fabriclab.engine import flows
 from fabriclab.engine.records import Array
 from fabriclab.engine.runner import Outcome, Wires
 from fabriclab.engine.schedule import Round
-from fabriclab.topology import traffic
+from fabriclab.topology.inputs import traffic
+from fabriclab.topology.inputs.traffic import Demand
 from fabriclab.topology.job import FINE, PlacedJob
-from fabriclab.topology.loads import Profile
-from fabriclab.topology.points import numbering
-from fabriclab.topology.simulator import Placed
-from fabriclab.topology.traffic import Demand
+from fabriclab.topology.simulator.flows import Placed
+from fabriclab.topology.solvers.loads import Profile
 
 _MOST_RANKS = 2**21
 _HOSTS_DAYS = 16

@@ -13,8 +13,8 @@ from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Number, Numbers, Numeric, choice, field_of, number
 from fabriclab.engine.records import Array
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, Topology, tau
+from fabriclab.topology.inputs.torus_wiring import TorusWiring
 from fabriclab.topology.job import C, t_hop
-from fabriclab.topology.torus_wiring import TorusWiring
 
 _MOST_AXES = 8
 

@@ -13,8 +13,8 @@ from fabriclab.md.calibration import runs as job_runs
 from fabriclab.md.calibration.job import calibrated
 from fabriclab.md.calibration.networks import load_network
 from fabriclab.md.inputs.scaling import FEWEST
-from fabriclab.study.fitted import Fit
-from fabriclab.study.scoring import folds, scored
+from fabriclab.study.fitting.result import Fit
+from fabriclab.study.fitting.scoring import folds, scored
 
 _FROM_THE_RUNS = {"ranks", "atoms", "timestep", "ranks_per_node", "network"}
 

@@ -15,8 +15,8 @@ from fabriclab.mpi.message import Message
 from fabriclab.mpi.transport import NodeTransport
 from fabriclab.readers.logs.columns import NUMBERS
 from fabriclab.readers.measurements import MEASURED, column, read_as
-from fabriclab.study.fit import calibrate
-from fabriclab.study.fitted import Fit, Fits, is_saved_fit, load_fit
+from fabriclab.study.fitting.fit import calibrate
+from fabriclab.study.fitting.result import Fit, Fits, is_saved_fit, load_fit
 
 _SMALL = 64  # bytes; an MD code's allreduces are of a few numbers
 _SHOWS_BANDWIDTH = 2**16

@@ -5,7 +5,7 @@ from functools import cache
 import sympy as sp
 
 from fabriclab.core.formulas import Formula
-from fabriclab.mpi.cost_formulas import a, e0, o, r, s, w, x
+from fabriclab.mpi.formulas.costs import a, e0, o, r, s, w, x
 
 n_near = sp.Symbol("n_near")  # a rank's messages to ranks of its own node
 n_far = sp.Symbol("n_far")  # and to other nodes

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.core.parameters import Numeric
-from fabriclab.mpi.regimes import headline
+from fabriclab.mpi.inputs.regimes import headline
 from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.mpi.transport import NodeTransport
 from fabriclab.rnic.rnic import Rnic

@@ -14,7 +14,7 @@ from fabriclab.md.formulas.step import P, c, m_r, n_r
 from fabriclab.md.inputs.machine import HaloExchange, Machine, pencil_row, strides
 from fabriclab.md.solvers import network
 from fabriclab.md.solvers.network import Hindered, burst
-from fabriclab.mpi.cost_formulas import x
+from fabriclab.mpi.formulas.costs import x
 
 
 class Communication:

@@ -11,8 +11,8 @@ from fabriclab.core.parameters import Numeric
 from fabriclab.md.formulas.burst import C_far, C_near, burst_formulas, e_near, n_far, n_near, n_nic
 from fabriclab.md.inputs.machine import Machine
 from fabriclab.md.inputs.noise import allreduce_delay
-from fabriclab.mpi import together
-from fabriclab.mpi.cost_formulas import Costs, G, L, a, by_size, e0, g, o, r, s, w, x
+from fabriclab.mpi.formulas import collectives
+from fabriclab.mpi.formulas.costs import Costs, G, L, a, by_size, e0, g, o, r, s, w, x
 from fabriclab.topology.pluggable import Contention
 
 
@@ -78,7 +78,7 @@ def burst(costs: Hindered, size: Numeric, near: Numeric, far: Numeric, through_n
 
 @cache
 def _in_node() -> tuple[sp.Expr, sp.Expr]:
-    return together.tree_in(together.NODE).finish, together.tree_out(together.NODE).finish
+    return collectives.tree_in(collectives.NODE).finish, collectives.tree_out(collectives.NODE).finish
 
 
 def through_leaders(costs: Any, ranks: Numeric, per_node: Numeric, inward: Numeric, outward: Numeric) -> Numeric:
@@ -86,23 +86,23 @@ def through_leaders(costs: Any, ranks: Numeric, per_node: Numeric, inward: Numer
     if np.all(per_node == 1):
         return 0
     up, down = _in_node()
-    return together.evaluate(up, costs, inward, ranks, per_node) + together.evaluate(
+    return collectives.evaluate(up, costs, inward, ranks, per_node) + collectives.evaluate(
         down, costs, outward, ranks, per_node
     )
 
 
 def held_up(costs: Hindered, players: Numeric, size: Numeric) -> Numeric:
     """What an allreduce loses out of step: in each round, a send waits for one message that was sent ahead."""
-    return together.floor_log2.numeric(players) * costs.at(size)[r]
+    return collectives.floor_log2.numeric(players) * costs.at(size)[r]
 
 
 def allreduce(machine: Machine, costs: Hindered, size: Numeric) -> Numeric:
     """One allreduce among all the ranks, on the hosts or in the switches."""
     ranks, per_node = np.asarray(machine.ranks, float), np.minimum(machine.ranks_per_node, machine.ranks) * 1.0
     nodes = np.ceil(ranks / per_node)
-    finish = together.times("allreduce", machine.reduction_algorithm, bool(np.any(per_node > 1))).finish
+    finish = collectives.times("allreduce", machine.reduction_algorithm, bool(np.any(per_node > 1))).finish
     met: Any = costs.at_distances(ranks, per_node, per_node, np.ceil(np.sqrt(ranks * per_node)), ranks // 2)
-    time = together.evaluate(finish, met, size, ranks, per_node)
+    time = collectives.evaluate(finish, met, size, ranks, per_node)
     if machine.switch is not None:
         in_switches = machine.switch.relaxed({"ranks": nodes, "size": size}).predict().time
         time = np.where(nodes > 1, through_leaders(costs, ranks, per_node, size, size) + in_switches, time)
@@ -115,7 +115,7 @@ def allreduce_traffic(machine: Machine, size: Numeric) -> tuple[Numeric, Numeric
     nodes = np.ceil(ranks / machine.ranks_per_node)
     algorithm = machine.reduction_algorithm
     players = nodes if algorithm == "node_aware" else ranks
-    rounds = together.floor_log2.numeric(players)
+    rounds = collectives.floor_log2.numeric(players)
     paired, folded = 2**rounds, 2 * (ranks - 2**rounds)  # the ranks beyond a power of two send there and back
     if algorithm == "rabenseifner":
         messages, vectors = folded + 2 * paired * rounds, folded + 2 * (paired - 1)

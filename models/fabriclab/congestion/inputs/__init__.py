@@ -1,0 +1,1 @@
+"""Plain records that the formulas and the simulator both start from."""

@@ -1,0 +1,47 @@
+"""Links, switches and senders at one point, as plain numbers in bytes and seconds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabriclab.congestion.inputs.schemes import KNOBS, Scheme
+
+PAYLOAD, HEADER, TELEMETRY, ACK, TELEMETRY_ACK, PAUSE_FRAME = 1000, 48, 42, 60, 88, 43
+RESERVE, RESUME_BELOW, SHARE = 4096, 3072, 8  # a port may use an eighth of the shared buffer that is free
+
+
+def header_and_ack(scheme: Scheme) -> tuple[int, int]:
+    return (HEADER, ACK) if scheme.feedback == "ecn" else (HEADER + TELEMETRY, TELEMETRY_ACK)
+
+
+class Settings(NamedTuple):
+    scheme: Scheme
+    link_rate: float
+    link_delay: float
+    round_trip: float  # the longest in the network, from which windows are sized
+    buffer: float
+    headroom: float
+    ecn_min: float
+    ecn_max: float
+    ecn_probability: float
+    alpha_period: float
+    decrease_period: float
+    increase_period: float
+    alpha_gain: float
+    target_utilisation: float
+    additive_increase: float
+    minimum_rate: float
+    clock_tick: float
+    counter_step: float
+    last_hop_speedup: float
+
+    @property
+    def header(self) -> int:
+        return header_and_ack(self.scheme)[0]
+
+    @property
+    def ack(self) -> int:
+        return header_and_ack(self.scheme)[1]
+
+    def knobs(self) -> Any:
+        return np.array([tuple(getattr(self, name) for name in KNOBS.names or ())], KNOBS)

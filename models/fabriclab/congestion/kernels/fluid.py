@@ -1,0 +1,84 @@
+"""A delayed fluid model of one bottleneck: groups of equal senders, a FIFO queue, and news that takes time."""
+
+from typing import Any
+
+import numpy as np
+
+from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
+from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.records import Array, record
+
+# Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
+GROUP = record(("count start size to_port to_ack to_news marks_due finish", float))
+LINK = record(
+    ("step capacity packet payload_share window ecn_min ecn_max ecn_probability", float),
+    ("pause_at resume_at pause_delay hop pauses", float),
+)
+
+
+@helper
+def _at(history: Array, step: float) -> float:
+    """A quantity between steps, and 0 before the first."""
+    if step <= 0:
+        return 0.0
+    whole = int(step)
+    return history[whole] + (history[whole + 1] - history[whole]) * (step - whole)
+
+
+@helper
+def _mark_chance(link: Any, queue: float) -> float:
+    if queue > link.ecn_max:
+        return 1.0
+    return link.ecn_probability * max(0.0, queue - link.ecn_min) / (link.ecn_max - link.ecn_min)
+
+
+@kernel
+def integrate(
+    links: Array, groups: Array, senders: Array, all_knobs: Array, on_ack: Any, catch_up: Any, steps: int
+) -> tuple[Array, Array, Array, Array]:
+    """The queue, the bytes that have left it, and each group's rate and acknowledged bytes, until all have finished."""
+    link, knobs = links[0], all_knobs[0]
+    arrived, left, queue, paused = np.zeros((4, steps + 1))
+    sent, through, rates, acked = np.zeros((4, len(groups), steps + 1))
+    oldest = 0
+    for now in range(1, steps):
+        for at, group in enumerate(groups):
+            arrived[now] += group.count * _at(sent[at], now - group.to_port)
+        left[now] = min(arrived[now], left[now - 1] + link.capacity * link.step)
+        queue[now] = arrived[now] - left[now]
+        paused[now] = queue[now] > (link.resume_at if paused[now - 1] else link.pause_at)
+        link.pauses += paused[now] > paused[now - 1]
+        # First in, first out: what leaves now arrived at this step.
+        while oldest < now - 1 and arrived[oldest + 1] < left[now]:
+            oldest += 1
+        entered = oldest + (left[now] - arrived[oldest]) / max(arrived[oldest + 1] - arrived[oldest], 1e-9)
+
+        for at, group in enumerate(groups):
+            sender, time, then = senders[at], now * link.step, now - group.to_news
+            through[at, now] = _at(sent[at], entered - group.to_port)
+            acked[at, now] = _at(through[at], now - group.to_ack)
+            catch_up(sender, knobs, time)
+            fresh = acked[at, now] - acked[at, now - 1]
+            if fresh > 1e-6:
+                group.marks_due += _mark_chance(link, _at(queue, then)) * fresh / link.packet
+                sender.flagged = group.marks_due >= 1
+                group.marks_due %= 1
+                sender.sent, sender.acked = sent[at, now - 1] * link.payload_share, acked[at, now] * link.payload_share
+                sender.peers = 0
+                for other in groups:
+                    sender.peers += other.count * (other.start + other.to_port <= now - group.to_ack)
+                sender.peers = max(sender.peers, group.count)
+                news = sender.news[int(link.hop)]
+                news[TIME], news[BYTES], news[QUEUE] = then * link.step, _at(left, then), _at(queue, then)
+                on_ack(sender, knobs, time)
+            if not group.finish and acked[at, now] >= group.size - 1e-3:
+                group.finish = now
+            active = now > group.start and not _at(paused, now - link.pause_delay)
+            allowed = min(acked[at, now] + sender.rate * link.window, group.size) - sent[at, now - 1]
+            pace = sender.rate / knobs.link_rate * link.capacity * link.step
+            sent[at, now] = sent[at, now - 1] + active * max(0.0, min(pace, allowed))
+            rates[at, now] = sender.rate * (not group.finish)
+        if groups[0].finish and groups[-1].finish:
+            steps = now + 1
+            break
+    return queue[:steps], left[:steps], rates[:, :steps], acked[:, :steps]

@@ -1,0 +1,290 @@
+"""Hosts and store-and-forward switches, packet by packet: shared buffers, PFC, ECN, telemetry, pacing and windows."""
+
+from typing import Any
+
+from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
+from fabriclab.congestion.inputs.settings import PAUSE_FRAME, PAYLOAD, RESERVE, RESUME_BELOW, SHARE
+from fabriclab.congestion.kernels import events
+from fabriclab.congestion.kernels.events import (
+    ACK,
+    ACK_SIZE,
+    ARRIVALS,
+    DATA,
+    FULL_SIZE,
+    NEVER,
+    PAUSE,
+    RESUME,
+    Net,
+)
+from fabriclab.engine.agenda_kernels import append, pop
+from fabriclab.engine.jit import kernel, lean
+from fabriclab.engine.records import Record, u4
+
+Laws = Any  # a scheme's on_ack and catch_up
+
+
+@lean
+def _transmit(net: Net, port_index: int, index: int) -> None:
+    state, port, packet = net.state[0], net.ports[port_index], net.packets[index]
+    state.order += 1
+    port.sending, port.order, packet.port = index, state.order, port_index
+    port.bytes += packet.size
+    is_ack = packet.size == state.ack
+    if is_ack or packet.size == PAYLOAD + state.header:
+        port.due = state.now + (state.ack_time if is_ack else state.full_time)
+        append(net.ports, net.lists[FULL_SIZE + is_ack], port_index)
+        events.set_timer(net, port_index, NEVER)
+    else:
+        port.due = state.now + events.sending_time(state, packet.size, state.rate)
+        events.set_timer(net, port_index, port.due)
+
+
+# Switches
+
+
+@lean
+def _signal(net: Net, port_index: int, kind: int) -> None:
+    """Tell the neighbour to pause or resume. The frame goes before all that waits."""
+    port, index = net.ports[port_index], events.new_packet(net, kind, PAUSE_FRAME)
+    port.pausing = kind == PAUSE
+    if port.sending:
+        append(net.packets, port.urgent, index)
+    else:
+        _transmit(net, port_index, index)
+
+
+@lean
+def _admit(net: Net, ingress: int, size: int) -> None:
+    state, port = net.state[0], net.ports[ingress]
+    switch, beyond = net.switches[port.switch], port.held + size - RESERVE
+    if beyond > 0 and beyond * SHARE > switch.shared - switch.used:
+        port.headroom += size
+        state.dropped += port.headroom > state.headroom
+    else:
+        port.held += size
+        switch.used += max(0, min(size, beyond))
+    claim = max(0, port.held - RESERVE) * SHARE + switch.used
+    state.needed = max(state.needed, claim)
+    if not port.pausing and (port.headroom > 0 or (beyond > 0 and claim >= switch.shared)):
+        _signal(net, ingress, PAUSE)
+
+
+@lean
+def _release(net: Net, ingress: int, size: int) -> None:
+    port = net.ports[ingress]
+    switch, from_headroom = net.switches[port.switch], min(port.headroom, size)
+    switch.used -= min(size - from_headroom, max(0, port.held - RESERVE))
+    port.headroom -= from_headroom
+    port.held -= size - from_headroom
+    if port.pausing and not port.headroom:
+        beyond = port.held - RESERVE
+        if beyond <= 0 or (beyond + RESUME_BELOW) * SHARE <= switch.shared - switch.used:
+            _signal(net, ingress, RESUME)
+
+
+@lean
+def _stamp(net: Net, index: int, hop: int, port_index: int) -> None:
+    """Copy a port's record of its latest departure into a packet."""
+    port, stamp = net.ports[port_index], net.stamps[index, hop]
+    stamp[TIME], stamp[BYTES], stamp[QUEUE] = port.stamp_time, port.stamp_bytes, port.stamp_queue
+
+
+@lean
+def _forward(net: Net, port_index: int, rng: Any) -> None:
+    state, port = net.state[0], net.ports[port_index]
+    if port.paused or not port.normal.first:
+        return
+    index = pop(net.packets, port.normal)
+    packet = net.packets[index]
+    ingress = net.ports[packet.port].opposite
+    port.queued -= packet.size
+    port.stamp_time, port.stamp_bytes, port.stamp_queue = state.now, port.bytes, port.queued
+    if packet.kind == ACK:
+        if state.stamps_acks:
+            _stamp(net, index, packet.hop - 1, ingress)
+            packet.saw = net.ports[ingress].stamp_time if ingress == state.watched else packet.saw
+    else:
+        packet.saw = state.now if port_index == state.watched else packet.saw
+        if state.stamps_data:
+            _stamp(net, index, packet.hop - 1, port_index)
+        elif state.marks and port.queued > state.ecn_min:
+            chance = state.ecn_probability * (port.queued - state.ecn_min) / (state.ecn_max - state.ecn_min)
+            packet.flagged |= port.queued > state.ecn_max or rng.random() < chance
+    _transmit(net, port_index, index)
+    _release(net, ingress, packet.size)
+
+
+# Hosts
+
+
+@lean
+def _send(net: Net, port_index: int, laws: Laws) -> None:
+    """Send for the first flow in turn that its pacing and its window allow, or else wait for the earliest."""
+    state, knobs, port = net.state[0], net.knobs[0], net.ports[port_index]
+    wake, before, flow_index = NEVER, u4(0), u4(0) if port.paused else port.flows.first
+    while flow_index:
+        flow, sender = net.flows[flow_index], net.senders[flow_index]
+        if flow.allowed > state.now:
+            wake = min(wake, flow.allowed)
+        else:
+            laws[1](sender, knobs, state.now * 1e-12)
+            if not state.windowed or flow.sent - flow.acked < sender.rate * knobs.round_trip:
+                break
+        before, flow_index = flow_index, flow.next
+    if not flow_index:
+        events.set_timer(net, port_index, wake)
+        return
+    if before:  # those that were passed over go behind
+        net.flows[port.flows.last].next, net.flows[before].next = port.flows.first, 0
+        port.flows.first, port.flows.last = flow_index, before
+    flow, sender = net.flows[pop(net.flows, port.flows)], net.senders[flow_index]
+    payload = min(PAYLOAD, flow.size - flow.sent)
+    flow.sent += payload
+    flow.last_sent, flow.last_size = state.now, payload + state.header
+    flow.allowed = state.now + events.sending_time(state, flow.last_size, sender.rate)
+    if flow.sent < flow.size:
+        append(net.flows, port.flows, flow_index)
+    index = events.new_packet(net, DATA, flow.last_size)
+    net.packets[index].flow, net.packets[index].end = flow_index, flow.sent
+    _transmit(net, port_index, index)
+
+
+@lean
+def _acknowledge(net: Net, port: Record, index: int) -> None:
+    """A data packet turns into its own ACK, and so echoes its stamps."""
+    packet = net.packets[index]
+    flow = net.flows[packet.flow]
+    port.open_flows += flow.received == 0
+    flow.received += packet.size - net.state[0].header
+    packet.kind, packet.size, packet.peers = ACK, net.state[0].ack, port.open_flows
+    port.open_flows -= flow.received == flow.size
+    append(net.packets, port.urgent, index)
+
+
+@lean
+def _hear(net: Net, index: int, laws: Laws) -> None:
+    state, knobs, packet = net.state[0], net.knobs[0], net.packets[index]
+    flow, sender = net.flows[packet.flow], net.senders[packet.flow]
+    flow.acked = packet.end
+    if flow.acked == flow.size:
+        flow.finish, state.finished = state.now, state.finished + 1
+    sender.sent, sender.acked, sender.flagged, sender.peers = flow.sent, flow.acked, packet.flagged, packet.peers
+    for hop in range(0 if state.marks else sender.switches):
+        stamp, news, step = net.stamps[index, hop], sender.news[hop], state.counter_step
+        news[TIME], news[BYTES], news[QUEUE] = stamp[TIME] * 1e-12, stamp[BYTES], stamp[QUEUE]
+        if step:
+            news[BYTES], news[QUEUE] = stamp[BYTES] // step * step, stamp[QUEUE] * 8 // (5 * step) * (5 * step / 8)
+    laws[1](sender, knobs, state.now * 1e-12)
+    rate = sender.rate
+    laws[0](sender, knobs, state.now * 1e-12)
+    if sender.rate != rate:
+        sender.rate = min(sender.rate, knobs.link_rate) if sender.rate > knobs.minimum_rate else knobs.minimum_rate
+        flow.allowed = flow.last_sent + events.sending_time(state, flow.last_size, sender.rate)
+    if packet.flow == 1:
+        _note(state, sender.rate, packet.saw)
+    events.free_packet(net, index)
+
+
+@lean
+def _note(state: Record, rate: float, saw: int) -> None:
+    """Follow the first flow: the area under its rate, when it hears of the onset, and when it slows."""
+    state.rate_area += state.noted_rate * (state.now - state.noted)
+    state.noted, state.noted_rate = state.now, rate
+    if saw >= state.onset:
+        state.notified = min(state.notified, state.now)
+    if rate < state.threshold and state.now >= state.onset:
+        state.reacted = min(state.reacted, state.now)
+
+
+# Events
+
+
+@lean
+def _arrive(net: Net, index: int, laws: Laws) -> int:
+    """A packet has fully reached the far end of its link. Returns the port that may now have work."""
+    state, packet = net.state[0], net.packets[index]
+    ingress = net.ports[packet.port].opposite
+    port = net.ports[ingress]
+    state.hops += packet.kind < PAUSE
+    if packet.kind >= PAUSE:
+        port.paused = packet.kind == PAUSE
+        state.pauses += port.paused
+        events.free_packet(net, index)
+    elif port.switch:
+        # `hop` is the switch's place on the path, from 1. An ACK counts it down again.
+        if packet.kind == DATA:
+            packet.hop += 1
+            egress = net.paths[packet.flow, packet.hop]
+        else:
+            packet.hop -= net.ports[packet.port].switch > 0
+            egress = net.ports[net.paths[packet.flow, packet.hop - 1]].opposite
+        _admit(net, ingress, packet.size)
+        append(net.packets, net.ports[egress].normal, index)
+        net.ports[egress].queued += packet.size
+        if egress == state.watched and packet.flow >= state.joiner:
+            state.onset = min(state.onset, state.now)
+        return egress
+    elif packet.kind == DATA:
+        _acknowledge(net, port, index)
+    else:
+        _hear(net, index, laws)
+    return ingress
+
+
+@lean
+def _next_event(net: Net, laws: Laws, until: int) -> int:
+    """Carry out the earliest event, ties in the order made. Returns its port, or 0 if none is due by then."""
+    state = net.state[0]
+    port_index = net.tournament[1]
+    time, order, source = net.keys[port_index], net.ports[port_index].order, -1
+    for each in (FULL_SIZE, ACK_SIZE):
+        port = net.ports[net.lists[each].first]
+        if port.due < time or (port.due == time and port.order < order):
+            time, order, source = port.due, port.order, each
+    packet = net.packets[net.lists[ARRIVALS].first]
+    if packet.due < time or (packet.due == time and packet.order < order):
+        time, source = packet.due, ARRIVALS
+    start = net.flows[state.started + 1].start
+    if min(time, start) > until:
+        return 0
+    state.now = min(time, start)
+    if start <= time:
+        state.started += 1
+        port_index = net.paths[state.started, 0]
+        append(net.flows, net.ports[port_index].flows, u4(state.started))
+        return port_index
+    if source == ARRIVALS:
+        return _arrive(net, pop(net.packets, net.lists[ARRIVALS]), laws)
+    if source < 0:
+        events.set_timer(net, port_index, NEVER)
+    else:
+        port_index = pop(net.ports, net.lists[source])
+    port = net.ports[port_index]
+    if port.sending:
+        net.packets[port.sending].due, net.packets[port.sending].order = state.now + state.delay, port.order
+        append(net.packets, net.lists[ARRIVALS], port.sending)
+        port.sending = 0
+    return port_index
+
+
+@kernel
+def advance(net: Net, on_ack: Any, catch_up: Any, rng: Any, until: int, most: int) -> bool:
+    """Run to that time, and return True; or stop after so many events, or when packets run short."""
+    state, laws = net.state[0], (on_ack, catch_up)
+    for _ in range(most):
+        if state.spare < 4:
+            break
+        port_index = u4(_next_event(net, laws, until))
+        if not port_index:
+            return True
+        port = net.ports[port_index]
+        if not port.sending:
+            if port.urgent.first:
+                _transmit(net, port_index, pop(net.packets, port.urgent))
+            elif port.switch:
+                _forward(net, port_index, rng)
+            else:
+                _send(net, port_index, laws)
+        if port_index == state.watched and 0 <= state.now - state.onset <= state.window:
+            state.peak = max(state.peak, port.queued)
+    return False

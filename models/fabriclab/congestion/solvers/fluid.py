@@ -1,0 +1,87 @@
+"""Rate and queue over time at one bottleneck, from a delayed fluid model: no packets, and nothing random."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from fabriclab.congestion.inputs.schemes import SENDER
+from fabriclab.congestion.inputs.settings import PAYLOAD, Settings
+
+_STEPS_A_ROUND_TRIP = 64
+_MOST_STEPS = 400_000
+
+_t, _i = sp.symbols("t i")
+_q, _x, _R, _f, _b, _law = sp.symbols("q x R f b law", cls=sp.Function)
+EQUATIONS = [
+    sp.Eq(_q(_t).diff(_t), sp.Sum(_x(_i, _t - _f(_i)), (_i, 1, sp.Symbol("N"))) - sp.Symbol("C")),
+    sp.Eq(_R(_i, _t), _law(_q(_t - _b(_i)))),
+]
+MEANING = (
+    "From the delayed fluid model. Senders send at $x$, which is their rate $R$ as far as their window allows. That "
+    "reaches the queue after $f$, and the scheme's law acts on news that is $b$ old"
+)
+
+
+class Group(NamedTuple):
+    """Equal senders. Delays run from the sender to the bottleneck, and from there to its ACK and to its news."""
+
+    count: float  # type: ignore[assignment]
+    start: float
+    size: float
+    to_port: float
+    to_ack: float
+    to_news: float
+
+
+class Fluid(NamedTuple):
+    times: NDArray[np.floating]
+    queue: NDArray[np.float64]
+    left: NDArray[np.float64]  # bytes that the bottleneck has sent
+    rates: NDArray[np.float64]  # [group, time]
+    finish: float  # of the first group
+    pauses: float
+
+
+@lru_cache(4)
+def solve(
+    settings: Settings,
+    capacity: float,
+    groups: Sequence[Group],
+    until: float = math.inf,
+    last_hop: bool = True,
+    pause_at: float = math.inf,
+    resume_at: float = math.inf,
+) -> Fluid:
+    from fabriclab.congestion.kernels import control_laws
+    from fabriclab.congestion.kernels import fluid as fluid_kernels
+
+    step = min(settings.round_trip / _STEPS_A_ROUND_TRIP, *(each.to_port for each in groups))
+    packet = PAYLOAD + settings.header
+    window = settings.round_trip * packet / PAYLOAD if settings.scheme.windowed else math.inf
+    marking = settings.ecn_min, settings.ecn_max, settings.ecn_probability
+    pfc = pause_at, resume_at, settings.link_delay / step
+    link = np.array(
+        [(step, capacity, packet, PAYLOAD / packet, window, *marking, *pfc, last_hop, 0)], fluid_kernels.LINK
+    )
+    rows = [
+        (count, start / step, size, *(max(1, each / step) for each in delays), 0, 0)
+        for count, start, size, *delays in groups
+    ]
+    records, senders = np.array(rows, fluid_kernels.GROUP), np.zeros(len(groups), SENDER)
+    senders["rate"], senders["switches"] = settings.link_rate, 2
+    steps = int(min(until / step + 3, _MOST_STEPS))
+    laws = control_laws.laws(settings.scheme)
+    queue, left, rates, acked = fluid_kernels.integrate(link, records, senders, settings.knobs(), *laws, steps)
+
+    times, finish = step * np.arange(len(queue)), records["finish"][0] * step
+    if not finish:  # a long flow goes on at the mean rate of the second half
+        half = len(times) // 2
+        finish = times[-1] + (groups[0].size - acked[0, -1]) * (times[-1] - times[half]) / max(
+            acked[0, -1] - acked[0, half], 1e-9
+        )
+    return Fluid(times, queue, left, rates, finish, link["pauses"][0])

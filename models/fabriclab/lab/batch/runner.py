@@ -1,0 +1,140 @@
+"""A notebook over a grid of parameters, on all cores or on a Dask cluster."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.files import PACKAGE, PathLike
+from fabriclab.core.simulation import cores
+from fabriclab.lab import notebooks
+from fabriclab.lab.batch import points
+from fabriclab.lab.batch.points import Point
+from fabriclab.lab.batch.record import recorded
+from fabriclab.lab.batch.sweep_folder import SweepFolder
+from fabriclab.lab.batch.worker_files import Packer, matches
+from fabriclab.study.executors import Workers, WorkersDied, workers_of
+
+_SECONDS_BETWEEN_TABLES = 2
+_Ended = Generator[tuple[Point, str], None, None]  # each point once it is kept, with its error
+_Keep = Callable[[Point, Any, str], str]
+
+
+class Tally(NamedTuple):
+    kept: int  # finished by an earlier run
+    ok: int
+    failed: int
+    summary: Path
+
+
+def sweep_notebook(
+    name: PathLike,
+    axes: Mapping[str, Sequence[str]],
+    out: PathLike,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    send: Sequence[str] = (),
+) -> Tally:
+    """Run the points that the folder `out` lacks, or that failed before, and gather its results.csv and summary."""
+    import nbformat
+
+    from fabriclab.lab.batch.summary import write_summary
+
+    notebook = notebooks.load(path := notebooks.find(name))
+    with located(path.name):
+        settings = notebooks.parameters(notebook)
+        grid = points.grid(settings, axes)
+    folder, home = SweepFolder(out), path.resolve().parent
+    if path != Path(name):
+        grid = [_seen_from(home, point) for point in grid]
+
+    def keep(point: Point, executed: Any, error: str) -> str:
+        folder.keep(point, nbformat.writes(executed), {} if error else recorded(executed), error)
+        return error
+
+    with ExitStack() as stack:
+        if scheduler is None:
+            run = partial(_here, home)
+        else:
+            run = partial(_away, Packer(notebook, home, folder.path, send), stack.enter_context(workers_of(scheduler)))
+        stack.enter_context(folder.claimed(path.name, notebooks.digest(notebook), points.defaults(settings), grid))
+        missing = [point for point in grid if not folder.is_done(point)]
+        try:
+            failed = _follow(run(notebook, missing, jobs, keep), folder, len(grid), len(grid) - len(missing))
+            summary = write_summary(folder.path, path.name, folder.collect())
+        except BaseException as error:
+            with suppress(FabriclabError):  # a full disk has no room for the table either
+                folder.collect()
+            if not isinstance(error, FabriclabError):
+                raise
+            done = f"{sum(map(folder.is_done, grid))} of {len(grid)} points are finished and stay in {out}"
+            raise FabriclabError(f"{error}. {done}; the same command goes on from there") from None
+    return Tally(len(grid) - len(missing), len(missing) - failed, failed, summary)
+
+
+def _seen_from(home: Path, point: Point) -> Point:
+    """Whoever names a lesson does not know its folder, so a path that is not there is taken from the current one."""
+    here = Path.cwd()
+    paths = {name: word for name, word in point.passed.items() if isinstance(word, str) and re.search(r"[./\\]", word)}
+    moved = {name: str(here / word) for name, word in paths.items() if matches(word, here) and not matches(word, home)}
+    return point._replace(passed=point.passed | moved)
+
+
+def _follow(ended: _Ended, folder: SweepFolder, total: int, kept: int) -> int:
+    """Show progress and keep results.csv fresh. Gives the number of points that failed."""
+    failed, collected = 0, 0.0
+    with closing(ended), tqdm(total=total, initial=kept, unit="point") as bar:
+        for point, error in ended:
+            if error:
+                failed += 1
+                bar.write(f"failed: {point}: {error}", file=sys.stderr)
+            bar.update()
+            if time.monotonic() > collected + _SECONDS_BETWEEN_TABLES:
+                folder.collect()
+                collected = time.monotonic()
+    return failed
+
+
+def _here(home: Path, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep) -> _Ended:
+    from fabriclab.lab.batch.execution import Kernels
+
+    jobs = min(jobs or cores(), len(missing) or 1)
+    # An installed package may be read-only, and is no place for what a lesson writes.
+    kernels = Kernels(None if home.is_relative_to(PACKAGE) else home, max(1, cores() // jobs))
+
+    def run(point: Point) -> str:
+        executed, error = kernels.run(notebook, point.passed)
+        return error if error and kernels.stopped.is_set() else keep(point, executed, error)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        workers = Workers(pool)
+        try:
+            with closing(workers.finished((point, partial(run, point)) for point in missing)) as futures:
+                for point, future in futures:
+                    yield point, workers.result(future)
+        finally:
+            kernels.stop()
+
+
+def _away(
+    packer: Packer, workers: Workers, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep
+) -> _Ended:
+    from fabriclab.lab.batch.execution import run_on_worker
+
+    notebook = notebooks.without_outputs(notebook)
+    calls = ((point, partial(run_on_worker, notebook, point.passed, packer.pack(point.passed))) for point in missing)
+    with closing(workers.finished(calls, jobs)) as futures:
+        for point, future in futures:
+            try:
+                executed, error = workers.result(future)
+            except WorkersDied as death:
+                executed, error = notebook, str(death)
+            yield point, keep(point, executed, error)

@@ -1,0 +1,59 @@
+"""What `explore` draws by default: a metric against one parameter. Its artists are updated, not drawn anew."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fabriclab.core import display, units
+from fabriclab.core.model import Model
+from fabriclab.lab.pictures.figures import is_geometric, label
+
+
+def say(axes: Any, lines: Sequence[str]) -> None:
+    shortened = (line if len(line) < 72 else f"{line[:69]}..." for line in lines)
+    axes.set_title("\n".join(shortened), fontsize="small" if lines[1:] else None, parse_math=False, y=1)
+
+
+class Curve:
+    def __init__(self, axes: Any, start: Model, x: str, values: Any) -> None:
+        self._axes, self._start, self._x, self._values = axes, start, x, values
+        self._starts: dict[str, Any] = {}
+        # A fixed layout spares each redraw a pass, and keeps the axes from jumping.
+        axes.figure.set_layout_engine(None)
+        axes.figure.subplots_adjust(0.11, 0.14, 0.97, 0.86)
+        (self._before,) = axes.plot(values, np.zeros(len(values)), color=".65", linestyle="--", label="at the start")
+        (self._now,) = axes.plot(values, np.zeros(len(values)), color="C0", label="now")
+        (self._mark,) = axes.plot([], [], "o", color="C0")
+        label(axes.xaxis, x, start.numeric_parameter(x).unit, is_geometric(values))
+        axes.set_xlim(axes.get_xlim())
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderpad=0, labelspacing=0.2)
+
+    def clear(self) -> None:
+        self._now.set_ydata(np.full(len(self._values), np.nan))
+        self._mark.set_data([], [])
+
+    def draw(self, model: Model, name: str) -> None:
+        if name not in self._starts:
+            self._starts[name] = self._along(self._start, name)
+        metric, result, at = model.metric(name), model.predict(), model.settings()[self._x]
+        before, now, here = self._starts[name], self._along(model, name), result[name]
+        self._before.set_ydata(before)
+        self._now.set_ydata(now)
+        self._mark.set_data([np.nan if at is None else at], [here])
+        # A curve that runs off to saturation must not flatten the rest of the picture.
+        tops = [np.nanquantile(each, 0.93 if metric.saturates else 1) for each in (before, now) if any(each > 0)]
+        top = 1.08 * max([*tops, here if np.isfinite(here) else 0]) or 1
+        least = np.nanmin([np.inf, *before, *now])
+        # A time that grows with a size over many powers of ten would otherwise lie flat on the axis.
+        steep = metric.unit == "s" and not metric.saturates and is_geometric(self._values) and 0 < 200 * least < top
+        if not steep and self._axes.get_yscale() == "log":
+            self._axes.set_yscale("linear")
+        self._axes.set_ylim(*((least / 1.5, 1.5 * top) if steep else (0, top)))
+        label(self._axes.yaxis, name, metric.unit, steep)
+        reading = f"{units.show(here, metric.unit)} at {self._x} = {model.parameter(self._x).show(at)}"
+        say(self._axes, [reading, *display.remarks(result)[:1]])
+
+    def _along(self, model: Model, name: str) -> Any:
+        values = model.predict_along(self._x, self._values, name)
+        return np.where(np.isfinite(values), values, np.nan)

@@ -1,0 +1,97 @@
+"""`plot`: the closed form as a line, the simulation as points with intervals, and outside evidence as crosses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.core.errors import FabriclabError
+from fabriclab.core.model import Model
+from fabriclab.core.parameters import is_many
+from fabriclab.lab.pictures.figures import Picture, is_geometric, label, themed
+from fabriclab.study.cases import load_cases
+from fabriclab.study.sweep import require_single, sweep
+
+
+def plot(
+    model: Model,
+    metric: str | None = None,
+    /,
+    *,
+    simulate: int = 0,
+    measured: pd.DataFrame | None = None,
+    measured_as: str = "measured",
+    title: str = "",
+    log_y: bool = False,
+    options: Mapping[str, Any] | None = None,
+    **axes: Any,
+) -> Picture:
+    """A metric along the first parameter given, with a colour for each value of the second, if there is one.
+
+    `plot(nic, "message_rate", connections=np.geomspace(64, 1e5), slots=[1, 4], simulate=6)` also simulates six points
+    of each line, with `options` for `simulate`. `measured` has columns for those parameters and the metric.
+    """
+    import seaborn as sns
+    from matplotlib.lines import Line2D
+
+    require_single(model, "plot")
+    measure = model.metric(metric or model.metrics[0].name)
+    model = model.replace(**{name: values for name, values in axes.items() if not is_many(values)})
+    axes = {name: values for name, values in axes.items() if is_many(values)}
+    if len(axes) not in (1, 2):
+        raise FabriclabError("give a list of values for the x axis, and at most one more for the colours")
+    x, y, hue = next(iter(axes)), measure.name, [*axes, None][1]
+    kind = model.numeric_parameter(x)
+
+    def named(frame: pd.DataFrame) -> pd.Series:
+        if hue is None:
+            return pd.Series("", frame.index)
+        return frame[hue].map(lambda value: f"{hue} = {model.parameter(hue).show(model.parameter(hue).parse(value))}")
+
+    curves = sweep(model, **axes).replace({y: np.inf}, np.nan)
+    names = named(curves).unique()
+    colours = dict(zip(names, sns.color_palette("colorblind", len(names)), strict=True))
+    key = [Line2D([], [], color=colour, label=name) for name, colour in colours.items() if name]
+    ink = ".25" if hue else colours[""]
+    picture = Picture()
+    with themed():
+        shared = {"x": x, "y": y, "palette": colours, "legend": False, "ax": picture.axes}
+        sns.lineplot(curves, hue=named(curves), estimator=None, **shared)
+        if simulate or measured is not None:
+            key.append(Line2D([], [], color=ink, label="closed form"))
+        if simulate and not measure.simulated:
+            raise FabriclabError(f"{y} is not simulated; only the closed form gives it")
+        if simulate:
+            drawn = np.unique(curves[x])
+            chosen = drawn[np.linspace(0, len(drawn) - 1, min(simulate, len(drawn))).round().astype(int)]
+            points = sweep(model, method="simulate", options=options, **{**axes, x: chosen})
+            points = points[np.isfinite(points[y])]
+            shades = named(points).map(colours).tolist()
+            picture.axes.vlines(points[x], points[f"{y}_low"], points[f"{y}_high"], shades)
+            picture.axes.scatter(points[x], points[y], c=shades, edgecolors="white", zorder=3)
+            key.append(Line2D([], [], color=ink, marker="o", linestyle="", label="simulation, 95% interval"))
+        if measured is not None:
+            marks = _measurements(model, measured, x, y)
+            marks = marks[named(marks).isin(names)] if hue in marks else marks
+            shades = named(marks).map(colours).tolist() if hue in marks else ["black"]
+            picture.axes.scatter(marks[x], marks[y], c=shades, marker="x", s=55, zorder=4)
+            key.append(Line2D([], [], color="black", marker="x", linestyle="", label=measured_as))
+        label(picture.axes.xaxis, x, kind.unit, is_geometric(curves[x]))
+        if kind.whole and not is_geometric(curves[x]):
+            picture.axes.locator_params("x", integer=True)
+        picture.axes.set_title(title)
+        if not log_y:
+            picture.axes.set_ylim(0, 1.03 * picture.axes.get_ylim()[1])
+        label(picture.axes.yaxis, y, measure.unit, log_y)
+        if key:
+            picture.axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return picture
+
+
+def _measurements(model: Model, table: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
+    marks = load_cases(model, table)
+    marks = marks if y in marks else marks.rename(columns={f"ref_{y}": y})
+    for name in (name for name in (x, y) if name not in marks):
+        raise FabriclabError(f"the measurements have no column {name!r}; they have {', '.join(map(str, marks))}")
+    return marks

@@ -1,0 +1,74 @@
+"""How a burst's load changes from one timestep to the next."""
+
+import itertools
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from fabriclab.core.errors import FabriclabError, located, nearest, unknown
+from fabriclab.core.parameters import Choice, Number, Parameter, is_blank
+from fabriclab.mesh.inputs.traffic import BURST_PATTERNS
+from fabriclab.readers.csv import read_csv
+from fabriclab.readers.tables import in_file
+
+NAMED = ("steady", "drift", "jumps")
+_JUMPS = [("tornado", 1), ("neighbor", 2), ("bitcomp", 1), ("halo", 0.5)]
+_SETTLING = 10
+_COLUMNS: Mapping[str, Parameter] = {
+    "steps": Number(None, "Timesteps in the phase", whole=True, at_least=1, at_most=1e6),
+    "traffic": Choice(None, "Its pattern", BURST_PATTERNS),
+    "packets_per_node": Number(None, "Packets that a core sends", whole=True, at_least=1, at_most=1e9),
+    "packet_flits": Number(None, "Flits in a packet", unit="flits", whole=True, at_least=1, at_most=1e6),
+    "halo_radius": Number(None, "The halo's radius", whole=True, at_least=1, at_most=100),
+}
+# The parameters that a step changes, as pairs, so that equal steps can be told.
+Changes = tuple[tuple[str, Any], ...]
+
+
+def load_schedule(source: Any) -> pd.DataFrame:
+    """A row a phase. A blank keeps the model's own value."""
+    is_file = isinstance(source, str | os.PathLike)
+    frame = read_csv(source, _COLUMNS) if is_file else source
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise FabriclabError(
+            f"expected one of {', '.join(NAMED)}, the path of a CSV file, or a table with a row a phase"
+        )
+    phases = []
+    with in_file(source):
+        known = [name for name in frame if name in _COLUMNS]
+        for name in (name for name in frame if name not in known and (not known or nearest(str(name), _COLUMNS))):
+            raise unknown("column", name, _COLUMNS)
+        for label, row in zip(frame.index, frame[known].to_dict("records"), strict=True):
+            phases.append(dict.fromkeys(row))
+            for name, cell in row.items():
+                with located(f"row {label}: {name}"):
+                    phases[-1][name] = None if is_blank(cell) else _COLUMNS[name].parse(cell)
+    return pd.DataFrame(phases, dtype=object)
+
+
+def one_round(schedule: Any, period: int, packets: int) -> list[tuple[int, Changes]]:
+    """Each phase's length and changes. The round repeats for as many timesteps as there are."""
+    if isinstance(schedule, pd.DataFrame):
+        rows = [{name: cell for name, cell in row.items() if cell is not None} for row in schedule.to_dict("records")]
+        return [(row.pop("steps", period), tuple(row.items())) for row in rows]
+    if schedule == "jumps":
+        return [
+            (period, (("traffic", name), ("packets_per_node", math.ceil(packets * scale)))) for name, scale in _JUMPS
+        ]
+    if schedule == "drift":
+        scales = (2 ** math.sin(math.pi * step / (2 * period)) for step in range(4 * period))
+        return [(1, (("packets_per_node", max(1, round(packets * scale))),)) for scale in scales]
+    return [(1, ())]
+
+
+def unrolled(phases: list[tuple[int, Changes]], timesteps: int) -> list[Changes]:
+    each_step = (changes for length, changes in itertools.cycle(phases) for _ in range(length))
+    return list(itertools.islice(each_step, timesteps))
+
+
+def settling(timesteps: int) -> int:
+    """The first steps, which the means leave out."""
+    return min(_SETTLING, timesteps // 2)

@@ -1,0 +1,234 @@
+"""Routers, cycle by cycle: input buffers with credits, virtual channels ("lanes") and one round of iSLIP.
+
+Sets of ports and of lanes are bit masks.
+"""
+
+from typing import NamedTuple
+
+from fabriclab.engine.jit import lean, lowest_bit
+from fabriclab.engine.records import Array, Record, i4, i8, record, u1, u2, u4
+from fabriclab.mesh.inputs.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, WEST
+
+STATE = record(("now logged depth width height delay credit_delay radius counting peak_queue in_flight", i8))
+# A multicast flit has its origin in x and y, and a set of outputs in `output`.
+FLIT = record(("created sent", i4), ("x y", u2), ("output tail along_y", u1))
+LANE = record(("credits", i4), ("front back", u4), ("ready next_lane", i4))
+# A channel holds its sender's view of the lanes, and the input port at its far end.
+CHANNEL = record(
+    ("router credited owned occupied flits stalls", u4), ("port first_free first_input first_lane first_output", u1)
+)
+ROUTER = record(("inputs", (u4, PORTS)), ("queued", i4), ("x y", u2), ("occupied first_input", u1))
+EVENT = record(("channel lane", u4))
+DELIVERY = record(("created sent delivered", i4))
+
+
+class Fabric(NamedTuple):
+    state: Array
+    routers: Array
+    channels: Array
+    lanes: Array  # [channel, lane]
+    flits: Array  # [channel, lane, place]
+    # Delays are fixed, so a ring of cycles holds what falls due: [cycle, event], and how many each cycle has.
+    arrivals: Array
+    arrival_counts: Array
+    credits: Array
+    credit_counts: Array
+    log: Array
+    scratch: Array
+    busy: Array
+
+
+@lean
+def first_from(mask: int, pointer: int) -> int:
+    """The first member of a set that is not empty, searching round from the pointer."""
+    later = i8(mask) >> i8(pointer) << i8(pointer)
+    return lowest_bit(later if later else i8(mask))
+
+
+@lean
+def _schedule(ring: Array, counts: Array, cycle: int, channel: int, lane: int) -> None:
+    row = u4(cycle & (len(counts) - 1))
+    event = ring[row, counts[row]]
+    event.channel, event.lane = channel, lane
+    counts[row] += 1
+
+
+@lean
+def _route(router: Record, flit: Record) -> int:
+    """Along x and then y. It is arithmetic, since a branch on a random destination would be mispredicted."""
+    along_y = LOCAL - (flit.y != router.y) * (LOCAL - NORTH) + (flit.y < router.y)
+    return along_y * (flit.x == router.x) + WEST * (flit.x < router.x)
+
+
+@lean
+def _branches(state: Record, router: Record, flit: Record) -> int:
+    """A multicast leaves its origin both ways, and is copied to each core within the radius."""
+    here, origin = (i8(router.y), i8(flit.y)) if flit.along_y else (i8(router.x), i8(flit.x))
+    size, up = (state.height, NORTH) if flit.along_y else (state.width, EAST)
+    onward = 0 <= here - origin < state.radius and here + 1 < size
+    back = 0 <= origin - here < state.radius and here > 0
+    return onward << up | back << (up + 1) | (here != origin) << LOCAL
+
+
+@lean
+def send(fabric: Fabric, index: int, lane_index: int, flit: Record) -> None:
+    """Spend a credit, and put a copy of the flit on a channel."""
+    state, channel, lane = fabric.state[0], fabric.channels[u4(index)], fabric.lanes[u4(index), u4(lane_index)]
+    lane.credits -= 1
+    channel.credited &= ~((lane.credits == 0) << lane_index)
+    channel.flits += state.counting
+    if channel.port == INJECT:  # stands for the sink, which never stalls
+        _schedule(fabric.credits, fabric.credit_counts, state.now + state.delay + state.credit_delay, index, lane_index)
+        if flit.tail:
+            entry = fabric.log[state.logged]
+            entry.created, entry.sent, entry.delivered = flit.created, flit.sent, state.now + state.delay
+            state.logged += 1
+        return
+    fabric.flits[u4(index), u4(lane_index), lane.back] = flit
+    copy, router = fabric.flits[u4(index), u4(lane_index), lane.back], fabric.routers[channel.router]
+    copy.output = _branches(state, router, flit) if state.radius else _route(router, flit)
+    lane.back = lane.back + 1 if lane.back + 1 < state.depth else 0
+    state.in_flight += 1
+    _schedule(
+        fabric.arrivals, fabric.arrival_counts, state.now + state.delay - (channel.port == LOCAL), index, lane_index
+    )
+
+
+@lean
+def _release(fabric: Fabric, router: Record, index: int, lane_index: int) -> None:
+    """Take the front flit out of an input lane, and return its credit."""
+    state, channel, lane = fabric.state[0], fabric.channels[u4(index)], fabric.lanes[u4(index), u4(lane_index)]
+    lane.front = lane.front + 1 if lane.front + 1 < state.depth else 0
+    lane.ready -= 1
+    channel.occupied &= ~((lane.ready == 0) << lane_index)
+    channel.first_lane = lane_index + 1
+    router.occupied &= ~((channel.occupied == 0) << channel.port)
+    router.queued -= 1
+    state.in_flight -= 1
+    _schedule(fabric.credits, fabric.credit_counts, state.now + state.credit_delay, index, lane_index)
+
+
+@lean
+def return_credits(fabric: Fabric) -> None:
+    row = u4(fabric.state[0].now & (len(fabric.credit_counts) - 1))
+    for event in fabric.credits[row, : fabric.credit_counts[row]]:
+        fabric.lanes[event.channel, event.lane].credits += 1
+        fabric.channels[event.channel].credited |= 1 << event.lane
+    fabric.credit_counts[row] = 0
+
+
+@lean
+def land_flits(fabric: Fabric) -> None:
+    state = fabric.state[0]
+    row = u4(state.now & (len(fabric.arrival_counts) - 1))
+    for event in fabric.arrivals[row, : fabric.arrival_counts[row]]:
+        channel = fabric.channels[event.channel]
+        router = fabric.routers[channel.router]
+        fabric.lanes[event.channel, event.lane].ready += 1
+        channel.occupied |= 1 << event.lane
+        router.occupied |= 1 << channel.port
+        router.queued += 1
+        state.peak_queue = max(state.peak_queue, router.queued)
+    fabric.arrival_counts[row] = 0
+
+
+@lean
+def _count_stalls(fabric: Fabric, node: int, outputs: int) -> None:
+    while outputs:
+        fabric.channels[u4(node * CHANNELS + lowest_bit(outputs))].stalls += fabric.state[0].counting
+        outputs &= outputs - 1
+
+
+@lean
+def _request(fabric: Fabric, node: int) -> int:
+    """Bit 8 * output + input is set if that pair has a flit that may go; `scratch` has its lane at that position."""
+    router = fabric.routers[u4(node)]
+    requests = bodies = wanted = served = 0
+    ports = i8(router.occupied)
+    while ports:
+        port = lowest_bit(ports)
+        ports &= ports - 1
+        index = router.inputs[port]
+        lanes = i8(fabric.channels[index].occupied)
+        while lanes:
+            lane_index = first_from(lanes, fabric.channels[index].first_lane)
+            lanes ^= 1 << lane_index
+            lane = fabric.lanes[index, u4(lane_index)]
+            output = i8(fabric.flits[index, u4(lane_index), lane.front].output)
+            ahead, pair = fabric.channels[u4(node * CHANNELS + output)], 8 * output + port
+            is_body = lane.next_lane >= 0
+            wanted |= 1 << output
+            may_go = ahead.credited & (1 << lane.next_lane if is_body else ~i8(ahead.owned))
+            if may_go and not (bodies if is_body else requests) >> pair & 1:
+                fabric.scratch[u4(pair)] = lane_index
+                requests |= 1 << pair
+                bodies |= is_body << pair
+                served |= 1 << output
+    _count_stalls(fabric, node, wanted & ~served)
+    return requests
+
+
+@lean
+def switch(fabric: Fabric, node: int) -> None:
+    """Each output grants one input, each input accepts one grant, and those flits move."""
+    router, requests, grants = fabric.routers[u4(node)], _request(fabric, node), 0
+    while requests:
+        output = lowest_bit(requests) >> 3
+        port = first_from(requests >> 8 * output & 0xFF, fabric.channels[u4(node * CHANNELS + output)].first_input)
+        grants |= 1 << (8 * port + output)
+        requests &= ~(0xFF << 8 * output)
+    while grants:
+        port = lowest_bit(grants) >> 3
+        index = router.inputs[port]
+        output = first_from(grants >> 8 * port & 0xFF, fabric.channels[index].first_output)
+        grants &= ~(0xFF << 8 * port)
+        ahead, lane_index = fabric.channels[u4(node * CHANNELS + output)], i8(fabric.scratch[u4(8 * output + port)])
+        ahead.first_input, fabric.channels[index].first_output = port + 1, output + 1
+
+        lane = fabric.lanes[index, u4(lane_index)]
+        flit, next_lane = fabric.flits[index, u4(lane_index), lane.front], i8(lane.next_lane)
+        if next_lane < 0:
+            next_lane = first_from(ahead.credited & ~i8(ahead.owned), ahead.first_free)
+            ahead.first_free = next_lane + 1
+        lane.next_lane = -1 if flit.tail else next_lane
+        ahead.owned = ahead.owned & ~(1 << next_lane) | (flit.tail == 0) << next_lane
+        send(fabric, node * CHANNELS + output, next_lane, flit)
+        _release(fabric, router, index, lane_index)
+
+
+@lean
+def switch_multicast(fabric: Fabric, node: int, received: Array) -> None:
+    """Inputs take turns, and a flit advances only if every one of its branches is free and has a credit.
+
+    `received` counts the row flits that reach each core.
+    """
+    router = fabric.routers[u4(node)]
+    blocked = taken = wanted = 0
+    for output in range(PORTS):
+        blocked |= (fabric.channels[u4(node * CHANNELS + output)].credited == 0) << output
+    ports, pointer = i8(router.occupied), i8(router.first_input)
+    while ports:
+        port = first_from(ports, pointer)
+        ports ^= 1 << port
+        index = router.inputs[port]
+        lanes = i8(fabric.channels[index].occupied)
+        while lanes:
+            lane_index = first_from(lanes, fabric.channels[index].first_lane)
+            lanes ^= 1 << lane_index
+            flit = fabric.flits[index, u4(lane_index), fabric.lanes[index, u4(lane_index)].front]
+            outputs = i8(flit.output)
+            wanted |= outputs
+            if not outputs & (blocked | taken):
+                router.first_input = router.first_input if taken else port + 1
+                taken |= outputs
+                received[u4(node)] += outputs >> LOCAL & (flit.along_y == 0)
+                while outputs:
+                    ahead = node * CHANNELS + lowest_bit(outputs)
+                    outputs &= outputs - 1
+                    channel = fabric.channels[u4(ahead)]
+                    next_lane = first_from(channel.credited, channel.first_free)
+                    channel.first_free = next_lane + 1
+                    send(fabric, ahead, next_lane, flit)
+                _release(fabric, router, index, lane_index)
+                break
+    _count_stalls(fabric, node, wanted & blocked)

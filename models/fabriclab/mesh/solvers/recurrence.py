@@ -1,0 +1,114 @@
+"""The closed form of steady traffic at one point: mean waits, the saturation load, the tail, and each channel."""
+
+import math
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fabriclab.core.queueing import gamma_mixture_quantile
+from fabriclab.mesh.inputs.grid import EAST, INJECT, NORTH, SOUTH, WEST, Network, Sources, channel_table
+from fabriclab.mesh.inputs.traffic import Traffic
+from fabriclab.mesh.solvers import flows
+
+_LARGE = 10_000  # nodes from which a pass is worth saving
+_STEADY = 1e-12  # the burst length that stands for Bernoulli sources
+
+
+def _mesh(network: Network, traffic: Traffic, sources: Sources) -> tuple[Any, ...]:
+    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
+    return *sizes, sources.burst_cycles + _STEADY, sources.burst_rate, traffic.is_permutation
+
+
+def _unsolved(traffic: Traffic) -> NDArray[Any]:
+    from fabriclab.mesh.kernels.recurrence import CHANNEL
+
+    channels = np.zeros((loads := flows.loads(traffic)).shape, CHANNEL)
+    channels["flow"] = loads
+    return channels
+
+
+def _pass(network: Network, traffic: Traffic, sources: Sources, channels: Any = None) -> tuple[float, NDArray[Any]]:
+    """The highest utilisation, and the channels, which may be those of an earlier pass."""
+    from fabriclab.mesh.kernels.recurrence import solve
+
+    channels = _unsolved(traffic) if channels is None else channels
+    mesh = tuple(map(float, _mesh(network, traffic, sources)))
+    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels)[0], channels
+
+
+def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> NDArray[np.float64]:
+    """A packet's wait inside the network, and that in its core. All but the traffic may hold arrays."""
+    from fabriclab.mesh.kernels.recurrence import curve
+
+    rates, *mesh = np.broadcast_arrays(sources.load / network.packet_flits, *_mesh(network, traffic, sources))
+    meshes = np.stack(mesh, axis=-1, dtype=float).reshape(rates.size, -1)
+    waits = curve(meshes, rates.astype(float).ravel(), flows.turns(traffic), _unsolved(traffic))
+    return waits.reshape(2, *rates.shape)
+
+
+@lru_cache(4096)
+def saturation_load(network: Network, traffic: Traffic) -> float:
+    from scipy.optimize import brentq
+
+    channels = _unsolved(traffic)
+
+    @cache
+    def excess(load: float) -> float:
+        # Past saturation the utilisation soars, and a bounded function is the easier to solve.
+        return 1 - 1 / _pass(network, traffic, Sources(load), channels)[0]
+
+    slowness = max(1, network.round_trip / (network.lanes * network.buffer_flits))
+    high = float(1 / (slowness * flows.loads(traffic).max()))
+    if excess(high) < 1e-6:
+        return high
+    while excess(high / 2) > 0:
+        high /= 2
+    return float(brentq(excess, high / 2, high, rtol=1e-6 if traffic.nodes < _LARGE else 1e-3))
+
+
+def channels(network: Network, traffic: Traffic, sources: Sources) -> pd.DataFrame:
+    solved = _pass(network, traffic, sources)[1]
+    columns = {"load": sources.load * solved["flow"], "stall_share": solved["stall"], "utilisation": solved["rho"]}
+    return channel_table(traffic.width, traffic.height, **columns)
+
+
+def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) -> float:
+    """The 99th percentile of the latency. `unloaded` is a packet's time at zero load and zero hops.
+
+    Packets that go equally far have a gamma-distributed wait, with the mean and variance that their paths add up to.
+    """
+    worst, solved = _pass(network, traffic, sources)
+    if worst >= 1:
+        return math.inf
+    mean = solved["wait"] + solved["core_wait"]
+    # Most packets do not wait at a channel, and those that do wait for about this long.
+    if_any = np.maximum(mean, network.packet_flits / (2 * (1 - solved["rho"])))
+    variance = mean * (2 * if_any - mean) + solved["span"] ** 2
+    hops, weights, (means, variances) = _along_paths(traffic, [mean, variance])
+
+    share = np.bincount(hops, weights)
+    taken = np.flatnonzero(share)
+    first, second = (np.bincount(hops, weights * each)[taken] / share[taken] for each in (means, variances + means**2))
+    first = np.maximum(first, 1e-9)
+    scale, starts = np.maximum(second - first**2, 1e-12) / first, unloaded + network.router_delay * taken
+    return gamma_mixture_quantile(0.99, share[taken], starts, first / scale, scale, np.max(starts + 100 * first))
+
+
+def _along_paths(traffic: Traffic, values: list[NDArray[Any]]) -> tuple[Any, Any, list[Any]]:
+    """For typical flows: their hops, their weights, and the sum of each per-channel value along them."""
+    sources, targets, weights = traffic.typical_pairs()
+    (from_y, from_x), (to_y, to_x) = np.divmod(sources, traffic.width), np.divmod(targets, traffic.width)
+
+    def leg(value: NDArray[Any], axis: int, up: int, down: int, start: Any, end: Any) -> Any:
+        rising, falling = value[..., up].cumsum(axis) - value[..., up], value[..., down].cumsum(axis)
+        return np.where(end[axis] > start[axis], rising[end] - rising[start], falling[start] - falling[end])
+
+    start, corner, end = (from_y, from_x), (from_y, to_x), (to_y, to_x)
+    sums = [
+        each[..., INJECT][start] + leg(each, 1, EAST, WEST, start, corner) + leg(each, 0, NORTH, SOUTH, corner, end)
+        for each in values
+    ]
+    return abs(to_x - from_x) + abs(to_y - from_y), weights, sums

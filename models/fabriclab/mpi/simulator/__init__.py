@@ -1,0 +1,1 @@
+"""One replication of the mechanism, played out without the formulas."""

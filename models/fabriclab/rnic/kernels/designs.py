@@ -1,0 +1,80 @@
+"""The inner loops of a cache with priorities, and of a pipeline with a reorder window and a PCIe link."""
+
+import numpy as np
+
+from fabriclab.engine.jit import kernel
+from fabriclab.engine.records import Array, record
+from fabriclab.rnic.kernels.cache import hand_over, make_newest
+from fabriclab.rnic.kernels.heap import heap_size, is_due, pop, push
+
+CLOCKS = record(("now link_free_at latencies", float))
+
+
+@kernel
+def look_up_ranked(
+    entries: Array,
+    connections: Array,
+    ranks: Array,
+    rings: Array,
+    ways: int,
+    lru: bool,
+    random: bool,
+    requests: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Whether each request misses. A miss evicts from the lowest class in its set, unless that is above its own.
+
+    `rings[set, rank]` heads a class's entries in a set, and the last rank is that of the unused ones.
+    """
+    sets, unused = len(rings), rings.shape[1] - 1
+    missed = np.empty(len(requests), np.bool_)
+    for position, connection in enumerate(requests):
+        index, home, rank = connections[connection].entry, connections[connection].head, ranks[connection]
+        missed[position] = index == 0
+        if index == 0:
+            lowest = unused
+            while entries[rings[home, lowest]].newer == rings[home, lowest]:
+                lowest -= 1
+            if lowest < rank:
+                continue
+            index = entries[rings[home, lowest]].newer
+            first = sets + home * ways
+            while random and lowest < unused:
+                index = np.uint32(first + int(rng.random() * min(ways, rings[0, 0] - first)))
+                if ranks[entries[index].owner] == lowest:
+                    break
+            hand_over(entries, connections, index, connection)
+        if lru or missed[position]:
+            make_newest(entries, rings[home, rank], index)
+    return missed
+
+
+@kernel
+def serve_in_window(
+    clocks: Array, waiting: Array, done_at: Array, queues: Array, delays: Array, fetched: Array, fetch_time: float
+) -> None:
+    """Pass messages through the pipeline, in units of its service time. It stalls while the heap `waiting` is full.
+
+    A message ends no sooner than the one before it in its queue, if `done_at` has queues. Queue -1 is another class's
+    turn. A context that is `fetched` first waits for the link, and then has it for `fetch_time`.
+    """
+    clock = clocks[0]
+    for position, queue in enumerate(queues):
+        started = clock.now
+        clock.now += 1
+        if queue < 0:
+            continue
+        done = clock.now
+        if fetched[position]:
+            done = max(done, clock.link_free_at)
+            clock.link_free_at = done + fetch_time
+        done += delays[position]
+        if len(done_at):
+            done = done_at[queue] = max(done, done_at[queue])
+        clock.latencies += done - started
+        while is_due(waiting, clock.now):
+            pop(waiting)
+        if done > clock.now:
+            push(waiting, done, queue)
+        if heap_size(waiting) == len(waiting) - 1:
+            clock.now = pop(waiting)[0]

@@ -1,0 +1,96 @@
+"""The inner loop of a NIC's transmit scheduler, packet by packet."""
+
+import numpy as np
+
+from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.records import Array, Record, i4, i8, record
+from fabriclab.rnic.kernels.heap import is_due, pop, push
+
+# `since` is when the oldest unsent message came, which stands for the whole queue: the next is drawn when it ends.
+CONNECTION = record(("since credit", float), ("left", i8), ("row next", i4))
+ROW = record(("gap packet_time last_time budget weight busy", float), ("packets", i8), ("tenant level", i4))
+# The connections that have something to send, in the order of their turns.
+QUEUE = record(("first last", i4), ("in_turn", bool))
+NOBODY = -1
+
+
+@helper
+def _join(queue: Record, connections: Array, index: int) -> None:
+    connections[index].next = NOBODY
+    if queue.first == NOBODY:
+        queue.first = index
+    else:
+        connections[queue.last].next = index
+    queue.last = index
+
+
+@kernel
+def transmit(
+    now: float,
+    until: float,
+    steps: int,
+    connections: Array,
+    rows: Array,
+    queues: Array,
+    idle: Array,
+    active_weight: Array,
+    rng: np.random.Generator,
+) -> tuple[float, Array, Array]:
+    """Up to so many steps. Returns the time, and the row and latency of each message that ended.
+
+    The first queue that holds a connection is served. A row without a budget sends a packet a turn. One with a budget
+    earns its part of it each turn, and sends while that credit lasts (deficit round-robin, in time).
+    """
+    senders, latencies, ended = np.empty(steps, i4), np.empty(steps), 0
+    for _ in range(steps):
+        if now >= until:
+            break
+        level = 0
+        while level < len(queues) and queues[level].first == NOBODY:
+            level += 1
+        turn_is_over = has_more = False
+        if level == len(queues):
+            now = min(until, idle[1].time)
+        else:
+            queue = queues[level]
+            index = queue.first
+            connection = connections[index]
+            row = rows[connection.row]
+            cost = row.last_time if connection.left == 1 else row.packet_time
+            if row.budget and not queue.in_turn:
+                connection.credit += row.budget * row.weight / active_weight[row.tenant]
+            can_send = not row.budget or connection.credit >= cost * (1 - 1e-9)
+            if can_send:
+                now += cost
+                row.busy += cost
+                connection.credit -= cost
+                connection.left -= 1
+            if not connection.left:
+                senders[ended], latencies[ended] = connection.row, now - connection.since
+                ended += 1
+                connection.left = row.packets
+                connection.since = connection.since + row.gap * rng.exponential() if row.gap else now
+            has_more = not connection.since > now
+            turn_is_over = not (row.budget and can_send and has_more)
+            queue.in_turn = not turn_is_over
+            if turn_is_over:
+                queue.first = connection.next
+            if not has_more:
+                connection.credit = 0
+                active_weight[row.tenant] -= row.weight * (row.budget > 0)
+                push(idle, connection.since, index)
+        # Those who woke during a packet go before the connection that sent it.
+        while is_due(idle, now):
+            woken = pop(idle)[1]
+            its = rows[connections[woken].row]
+            active_weight[its.tenant] += its.weight * (its.budget > 0)
+            _join(queues[its.level], connections, woken)
+        if turn_is_over and has_more:
+            _join(queues[level], connections, index)
+    return now, senders[:ended], latencies[:ended]
+
+
+@kernel
+def put_to_sleep(idle: Array, times: Array) -> None:
+    for index, time in enumerate(times):
+        push(idle, time, index)

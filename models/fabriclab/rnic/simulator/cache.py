@@ -1,0 +1,203 @@
+"""A real cache, request by request."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fabriclab.core.simulation import CHUNK, Plan, Run
+from fabriclab.rnic.inputs.trace import Trace
+
+if TYPE_CHECKING:
+    from fabriclab.rnic.cache import ConnectionCache
+
+Array = NDArray[Any]
+
+
+def classes(cache: "ConnectionCache") -> tuple[Array, Array]:
+    """Each priority class's connections and its share of the turns, the highest first."""
+    if not cache.priority_connections:
+        return np.array([cache.connections]), np.ones(1)
+    upper = [cache.priority_connections, *cache.middle_classes]
+    sizes = np.array([*upper, cache.connections - sum(upper)])
+    if cache.priority_share is None or not sizes[1:].any():
+        return sizes, sizes / cache.connections
+    return sizes, np.append(cache.priority_share, (1 - cache.priority_share) * sizes[1:] / sizes[1:].sum())
+
+
+def _warm_up(cache: "ConnectionCache") -> int:
+    """Requests enough to fill the cache and replace its entries several times over."""
+    if cache.access == "round_robin":
+        return cache.connections * (60 if cache.policy == "random" else 2)
+    held = min(cache.capacity, cache.connections)
+    if cache.access == "uniform":
+        return min(14 * cache.connections, 42 * held)
+    # Requests between two for the coldest connection that might be cached. Far colder ones cannot move the ratio.
+    ranks = np.geomspace(1, cache.connections + 1, 200)
+    rarity = np.sum(np.diff(ranks) * (ranks[:-1] / held) ** -cache.zipf_alpha)
+    return int(min(14 * rarity, 300 * held + 100_000))
+
+
+def plan(cache: "ConnectionCache", length: int | None) -> Plan:
+    hashed = cache.indexing == "hashed" and cache.ways < cache.capacity
+    if cache.trace is not None:
+        length = min(length or len(cache.trace), len(cache.trace))
+        random = hashed or cache.policy == "random"
+        return Plan(length, length, 24 * (cache.capacity + length), replications=10 if random else 1)
+    # The luck of the hash outweighs that of the requests, so hashed sets get many short runs.
+    sizes, shares = classes(cache)
+    length = length or max(50_000 if hashed else 500_000, int(min(1000 / shares[shares > 0].min(), 2e6)))
+    if cache.access == "round_robin":
+        length = math.ceil(length / cache.connections) * cache.connections
+    events = sum(_warm_up(cache.relaxed({"connections": int(size)})) for size in sizes if size) + length
+    memory = 24 * cache.capacity + (48 if cache.access == "zipf" else 24) * cache.connections
+    if cache.priority_connections:
+        memory += (16 * len(sizes) + 24) * cache.capacity / min(cache.ways, cache.capacity) + 8 * cache.connections
+    replications = int(np.clip(1e7 / (events + cache.connections), 10, 100)) if hashed else 10
+    return Plan(length, events, memory, replications)
+
+
+def empty_cache(cache: "ConnectionCache", ids: Array, rng: np.random.Generator) -> Callable[[Array], Array]:
+    """A function that looks requests up and says which missed. A request is a position in `ids`."""
+    from fabriclab.rnic.kernels import cache as kernels
+
+    ways = int(min(cache.ways, cache.capacity))
+    capacity = cache.capacity // ways * ways if cache.indexing == "modulo" else cache.capacity
+    sets = math.ceil(capacity / ways)
+    connections = np.zeros(len(ids) + 1, kernels.CONNECTION)
+    if sets > 1:
+        hashed = cache.indexing == "hashed"
+        connections["head"][:-1] = rng.integers(capacity, size=len(ids)) // ways if hashed else ids % sets
+    entries = kernels.empty_sets(sets, ways, capacity, len(ids))
+    if cache.priority_connections:
+        return _ranked(cache, entries, connections, sets, ways, rng)
+
+    def look_up(requests: Array) -> Array:
+        if cache.policy == "lru":
+            return kernels.look_up_lru(entries, connections, requests)
+        draws = rng.random(len(requests) if cache.policy == "random" else 0)
+        return kernels.look_up_unordered(entries, connections, requests, sets, ways, draws)
+
+    return look_up
+
+
+def _ranked(
+    cache: "ConnectionCache", entries: Array, connections: Array, sets: int, ways: int, rng: np.random.Generator
+) -> Callable[[Array], Array]:
+    """The same with priorities. A set gets an empty ring for each class; its own keeps the unused entries."""
+    from fabriclab.rnic.kernels.designs import look_up_ranked
+
+    sizes, _ = classes(cache)
+    heads = np.zeros(sets * len(sizes), entries.dtype)
+    heads["older"] = heads["newer"] = len(entries) + np.arange(len(heads))
+    rings = np.column_stack([heads["older"].reshape(sets, -1), np.arange(sets, dtype=np.uint32)])
+    ranks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    state = np.append(entries, heads), connections, ranks, rings, ways, cache.policy == "lru", cache.policy == "random"
+    return lambda requests: look_up_ranked(*state, requests, rng)
+
+
+def _requests(cache: "ConnectionCache", rng: np.random.Generator) -> Callable[[int], Array]:
+    """A function that gives the next so many requests."""
+    from fabriclab.rnic.kernels import cache as kernels
+
+    if cache.access == "uniform":
+        return lambda count: rng.integers(cache.connections, size=count, dtype=np.uint32)
+    if cache.access == "zipf":
+        cumulative = np.cumsum(np.arange(1.0, cache.connections + 1) ** -cache.zipf_alpha)
+        cumulative /= cumulative[-1]
+        guide = np.searchsorted(cumulative, np.arange(cache.connections) / cache.connections)
+        return lambda count: kernels.draw(cumulative, guide, rng.random(count))
+    turn = 0
+
+    def in_turn(count: int) -> Array:
+        nonlocal turn
+        turn += count
+        return (np.arange(turn - count, turn) % cache.connections).astype(np.uint32)
+
+    return in_turn
+
+
+def _warm_classes(cache: "ConnectionCache", look_up: Callable[[Array], Array], run: Run) -> Callable[[int], Array]:
+    """Warm the cache with each class in turn. Returns a function that gives the next so many requests of them all."""
+    sizes, shares = classes(cache)
+    draws = {}
+    for rank, (first, size) in enumerate(zip(np.cumsum(sizes) - sizes, sizes, strict=True)):
+        if size:
+            alone = cache.relaxed({"connections": int(size)})
+            draws[rank] = np.uint32(first), _requests(alone, run.rng)
+            # A rare connection of a high class holds its entry for ever once it has sent, so all send once.
+            look_up(np.arange(first, first + size, dtype=np.uint32))
+            for count in run.chunks(_warm_up(alone)):
+                look_up(draws[rank][0] + draws[rank][1](count))
+
+    def mixed(count: int) -> Array:
+        ranks, requests = run.rng.choice(len(sizes), count, p=shares), np.empty(count, np.uint32)
+        for rank, (first, draw) in draws.items():
+            requests[ranks == rank] = first + draw(int(np.count_nonzero(ranks == rank)))
+        return requests
+
+    return mixed
+
+
+def lookups(cache: "ConnectionCache", run: Run) -> Iterator[tuple[Array, Array]]:
+    """The counted requests and whether each missed, a chunk at a time. A trace counts from a cold cache."""
+    if cache.trace is not None:
+        trace = Trace.of(cache.trace)
+        look_up = empty_cache(cache, trace.ids, run.rng)
+        for chunk, count in enumerate(run.chunks(run.length)):
+            yield (requests := trace.requests[chunk * CHUNK :][:count]), look_up(requests)
+        return
+    look_up = empty_cache(cache, np.arange(cache.connections), run.rng)
+    if cache.priority_connections:
+        draw = _warm_classes(cache, look_up, run)
+    else:
+        draw = _requests(cache, run.rng)
+        for count in run.chunks(_warm_up(cache)):
+            look_up(draw(count))
+    for count in run.chunks(run.length):
+        yield (requests := draw(count)), look_up(requests)
+
+
+class Tally:
+    """Each class's messages and misses."""
+
+    def __init__(self, cache: "ConnectionCache") -> None:
+        self.sizes, self.shares = classes(cache)
+        self.messages, self._misses = np.zeros((2, len(self.sizes)))
+
+    def add(self, requests: Array, missed: Array) -> Array:
+        """Count the requests, and return each one's class."""
+        ranks = np.searchsorted(np.cumsum(self.sizes)[:-1], requests, side="right")
+        self.messages += np.bincount(ranks, minlength=len(self.sizes))
+        self._misses += np.bincount(ranks[missed], minlength=len(self.sizes))
+        return ranks
+
+    def results(self, run: Run, **columns: Array) -> dict[str, float]:
+        hits = 1 - self._misses / np.where(self.messages, self.messages, math.nan)
+        if len(self.sizes) > 1:
+            run.tables["classes"] = class_table(self.sizes, share=self.messages / run.length, hit_ratio=hits, **columns)
+        if np.any(np.isnan(hits) & (self.shares > 0)):
+            run.caveats.append("a class had no turn in so short a run; raise the length")
+        return ratios(self._misses.sum(), run) | {"priority_hit_ratio": hits[0]}
+
+
+def class_table(sizes: Any, **columns: Any) -> pd.DataFrame:
+    table = pd.DataFrame({"class": np.arange(1, len(sizes) + 1), "connections": np.array(sizes, int), **columns})
+    return table[table["connections"] > 0].reset_index(drop=True)
+
+
+def play_cache(cache: "ConnectionCache", run: Run) -> dict[str, float]:
+    if not cache.priority_connections:
+        return ratios(sum(int(np.count_nonzero(missed)) for _, missed in lookups(cache, run)), run)
+    tally = Tally(cache)
+    for requests, missed in lookups(cache, run):
+        tally.add(requests, missed)
+    return tally.results(run)
+
+
+def ratios(missed: float, run: Run) -> dict[str, float]:
+    hits = 1 - missed / run.length
+    return {"miss_ratio": missed / run.length, "hit_ratio": hits, "priority_hit_ratio": hits}
