@@ -11,7 +11,7 @@ from sympy.printing.latex import LatexPrinter
 from sympy.printing.numpy import SciPyPrinter
 from sympy.utilities.lambdify import implemented_function
 
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 
 _PRINTING = {"fully_qualified_modules": False, "inline": True, "allow_unknown_functions": True}
 
@@ -114,10 +114,13 @@ class Formula:
         return equations if self.where is sp.true else rf"{equations} \qquad \text{{if }} {sp.latex(self.where)}"
 
     def _repr_markdown_(self) -> str:
+        if not self.equations():
+            return f"${sp.latex(self.symbol)}$: {self.meaning}."
         return f"{self.meaning}:\n\n$${self.latex()}$$"
 
     def __repr__(self) -> str:
         equations = ", ".join(f"{equation.lhs} = {equation.rhs}" for equation in self.equations())
+        equations = equations or f"{self.symbol}: {self.meaning}"
         return equations if self.where is sp.true else f"{equations}  if {self.where}"
 
 
@@ -128,6 +131,7 @@ class Solved(Formula):
     solver: Callable[..., Numeric]
     inputs: Sequence[sp.Expr] = ()
     steps: Sequence[Formula] = ()  # what the solver works through, to be shown with it
+    sampled: bool = field(default=False, kw_only=True)  # the solver draws at random, with a fixed seed
 
     def evaluate(self, sheet: "Sheet") -> Numeric:
         return self.solver(*map(sheet.evaluate, self.inputs))
@@ -155,7 +159,7 @@ class Sheet:
         self._values = {symbol: np.asarray(value, dtype=float) for symbol, value in given.items()}
         self._shape = np.broadcast_shapes(*{value.shape for value in self._values.values()})
 
-    def __getitem__(self, symbol: sp.Symbol) -> Numeric:
+    def __getitem__(self, symbol: sp.Symbol) -> Array:
         if symbol not in self._values:
             self._values[symbol] = self._find(symbol)
         return self._values[symbol]
@@ -165,11 +169,11 @@ class Sheet:
         with np.errstate(all="ignore"):
             return function(*[self[symbol] for symbol in inputs])
 
-    def _find(self, symbol: sp.Symbol) -> Numeric:
+    def _find(self, symbol: sp.Symbol) -> Array:
         with np.errstate(all="ignore"):
             return self._first_to_hold(symbol, self._cases.get(symbol, []))
 
-    def _first_to_hold(self, symbol: sp.Symbol, cases: Sequence[Formula]) -> Numeric:
+    def _first_to_hold(self, symbol: sp.Symbol, cases: Sequence[Formula]) -> Array:
         if not cases:
             raise NotImplementedError(f"no parameter or formula gives {symbol} at every point")
         always = cases[0].where is sp.true
@@ -193,7 +197,7 @@ class Sheet:
 class _Part(Sheet):
     """The points of a sheet that a mask selects."""
 
-    def __init__(self, whole: Sheet, mask: Numeric) -> None:
+    def __init__(self, whole: Sheet, mask: Array) -> None:
         self.formulas, self.used, self._cases = whole.formulas, whole.used, whole._cases
         self._values, self._shape = {}, (np.count_nonzero(mask),)
         self._whole, self._mask = whole, mask
@@ -201,7 +205,7 @@ class _Part(Sheet):
     def _knows(self, symbol: sp.Symbol) -> bool:
         return symbol in self._values or self._whole._knows(symbol)
 
-    def _find(self, symbol: sp.Symbol) -> Numeric:
+    def _find(self, symbol: sp.Symbol) -> Array:
         if not self._whole._knows(symbol):
             return super()._find(symbol)
         value = self._whole[symbol]

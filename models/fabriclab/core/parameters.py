@@ -12,12 +12,14 @@ from typing import Any, ParamSpec, TypeAlias
 import numpy as np
 import pandas as pd
 import sympy as sp
+from numpy.typing import NDArray
 
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError, unknown
 
-# A number or an array of them. On the way in, text with a unit will do.
-Numeric: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+# What a parameter or a metric holds: one number, or an array of them with an element for each point.
+Numeric: TypeAlias = float | Array
 
 
 def is_blank(value: Any) -> bool:
@@ -102,7 +104,7 @@ class Number(Parameter):
         except (TypeError, ValueError, OverflowError):
             raise FabriclabError(f"{value!r} is not valid; expected {self.valid}") from None
 
-    def _array(self, value: Any) -> Numeric:
+    def _array(self, value: Any) -> Array:
         if len(value) == 0 or getattr(value, "size", 1) == 0:
             raise FabriclabError("the array is empty")
         if not isinstance(value, list | tuple) and (array := np.asarray(value)).dtype.kind in "iuf":

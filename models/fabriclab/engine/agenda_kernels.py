@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import inner
-from fabriclab.engine.records import LIST, Array, Record, i8, record, u4
+from fabriclab.engine.records import LIST, Record, i8, record, u4
 
 LANES = 3
 _TALLY = record(("made free spare heaped", i8))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabriclab.core.errors import unknown
-from fabriclab.core.parameters import Choice, field_of
-from fabriclab.engine.records import Array, i4
+from fabriclab.core.parameters import Array, Choice, field_of
+from fabriclab.engine.records import i4
 from fabriclab.engine.schedule import NOBODY, Round
 
 Rounds = Iterator[Round]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine import runner
-from fabriclab.engine.records import Array, i4, i8
+from fabriclab.engine.records import i4, i8
 from fabriclab.engine.runner import TICKS, Outcome, Wires
 from fabriclab.engine.schedule import NOBODY, Round, Schedule, Step, steps
 

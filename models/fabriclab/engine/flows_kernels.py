@@ -6,9 +6,10 @@ the latency comes last, so that the sender is free once its bytes have left.
 
 from typing import NamedTuple
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
 from fabriclab.engine.jit import inner, inner_part, part
-from fabriclab.engine.records import LIST, Array, Record, i8, record, u4
+from fabriclab.engine.records import LIST, Record, i8, record, u4
 from fabriclab.engine.schedule_kernels import (
     END_OF_TIME,
     EVENT_FIELDS,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine import runner
-from fabriclab.engine.records import Array
 from fabriclab.engine.runner import PER_BYTE, TIMES, Outcome, Wires
 from fabriclab.engine.schedule import Round
 

@@ -6,9 +6,10 @@ allow, whether or not its receive is posted. Only the payload after a handshake 
 
 from typing import NamedTuple
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
 from fabriclab.engine.jit import inner, inner_part, part
-from fabriclab.engine.records import LIST, Array, Record, i8, record, u4
+from fabriclab.engine.records import LIST, Record, i8, record, u4
 from fabriclab.engine.schedule_kernels import (
     END_OF_TIME,
     EVENT_FIELDS,

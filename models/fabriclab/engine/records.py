@@ -3,9 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
 Record = Any
 u1: Any = np.uint8
 u2: Any = np.uint16

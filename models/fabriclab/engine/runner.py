@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabriclab.core.errors import FabriclabError
-from fabriclab.engine.records import Array, i8, record
+from fabriclab.core.parameters import Array
+from fabriclab.engine.records import i8, record
 from fabriclab.engine.schedule import Round, packed
 
 TIMES = ("latency", "overhead", "gap")

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabriclab.engine.records import Array, i4, i8, record, u1
+from fabriclab.core.parameters import Array
+from fabriclab.engine.records import i4, i8, record, u1
 
 NOBODY = -1
 MOVE = record(("size", i8), ("to source repeats", i4))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, empty_agenda, enlarged, free_event, new_event, put_back, take
 from fabriclab.engine.jit import inner, inner_part
-from fabriclab.engine.records import Array, f8, i8, record, u1, u4
+from fabriclab.engine.records import f8, i8, record, u1, u4
 
 NEVER = 2**62
 # With so many flows at once, those that end within this share of their length end together.

@@ -13,11 +13,10 @@ from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.core.errors import located, warn
 from fabriclab.core.formulas import Formula, Sheet, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, nested, number, plugin, table
+from fabriclab.core.parameters import Array, Numeric, choice, nested, number, plugin, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.engine.collectives import ALGORITHMS
-from fabriclab.engine.records import Array
 from fabriclab.md.calibration.fit import FIT_TO_LOGS
 from fabriclab.md.calibration.networks import Network, load_network
 from fabriclab.md.formulas import cubes as cube_formulas

@@ -11,14 +11,13 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Number, Numeric, choice, number, numbers, plugin
+from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers, plugin
 from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
 from fabriclab.engine import loggops
 from fabriclab.engine.collectives import ALGORITHMS, Call, algorithm_choice, check_algorithm, our_name, rounds_of
 from fabriclab.engine.flows import Sending
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import COMPUTE
 from fabriclab.mpi.calibration import search
 from fabriclab.mpi.formulas import collectives

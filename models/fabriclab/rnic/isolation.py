@@ -12,10 +12,9 @@ import sympy as sp
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, number, table
+from fabriclab.core.parameters import Array, Numeric, choice, number, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.engine.records import Array
 from fabriclab.rnic.inputs.tenants import Workload, load_tenants
 from fabriclab.rnic.simulator import isolation
 from fabriclab.rnic.solvers import tenant_latency, tenant_shares

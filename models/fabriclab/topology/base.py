@@ -10,13 +10,12 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.engine import flows
 from fabriclab.engine.collectives import our_name
-from fabriclab.engine.records import Array
 from fabriclab.engine.runner import Wires
 from fabriclab.engine.schedule import Round, at_once
 from fabriclab.topology.inputs.other_jobs import Day

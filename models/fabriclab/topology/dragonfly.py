@@ -13,11 +13,10 @@ import sympy as sp
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError, located, warn
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Numeric, choice, number, table
+from fabriclab.core.parameters import Array, Numeric, choice, number, table
 from fabriclab.core.pointwise import POINT, at_points
 from fabriclab.core.simulation import Plan, Run, setting
 from fabriclab.core.traits import Metric
-from fabriclab.engine.records import Array
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, T, Topology, tau
 from fabriclab.topology.inputs import other_jobs as neighbours
 from fabriclab.topology.inputs.dragonfly_wiring import DragonflyWiring

@@ -9,11 +9,10 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Array, Numeric, choice, number
 from fabriclab.core.pointwise import POINT, at_points
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Metric
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round, at_once
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, H, T, Topology, shown, tau
 from fabriclab.topology.inputs import traffic

@@ -12,9 +12,8 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, field_of, number
+from fabriclab.core.parameters import Array, Numeric, choice, field_of, number
 from fabriclab.engine.collectives import ALGORITHMS, Call, algorithm_choice, check_algorithm, our_name, rounds_of
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round
 from fabriclab.readers.matrix import check_nodes, load_matrix
 from fabriclab.topology.inputs import placement, traffic

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.errors import FabriclabError
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.pointwise import numbering
 from fabriclab.core.simulation import Plan
 from fabriclab.engine import flows
-from fabriclab.engine.records import Array
 from fabriclab.engine.runner import Outcome, Wires
 from fabriclab.engine.schedule import Round
 from fabriclab.topology.inputs import traffic

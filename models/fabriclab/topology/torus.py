@@ -10,8 +10,7 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Number, Numbers, Numeric, choice, field_of, number
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Number, Numbers, Numeric, choice, field_of, number
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, Topology, tau
 from fabriclab.topology.inputs.torus_wiring import TorusWiring
 from fabriclab.topology.job import C, t_hop

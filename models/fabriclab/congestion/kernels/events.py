@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import lean
-from fabriclab.engine.records import LIST, Array, Record, i4, i8, record, u4
+from fabriclab.engine.records import LIST, Record, i4, i8, record, u4
 
 NEVER = 2**62
 DATA, ACK, PAUSE, RESUME = range(4)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import helper, kernel
-from fabriclab.engine.records import Array, record
+from fabriclab.engine.records import record
 
 # Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
 GROUP = record(("count start size to_port to_ack to_news marks_due finish", float))

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import sympy as sp
 
-from fabriclab.core.parameters import Numeric, number
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Numeric, number
 from fabriclab.md.inputs.job import (
     COUNT_BYTES,
     Exchange,

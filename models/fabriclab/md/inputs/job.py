@@ -9,8 +9,7 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Number, Numeric, choice, number, numbers
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers
 from fabriclab.md.inputs.routes import Route, Team, Triple
 
 Phase = Literal["halo", "transposes", "force_return", "other_exchanges"]

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError
-from fabriclab.core.parameters import Number, Numeric
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Number, Numeric
 from fabriclab.readers.measurements import dataset
 from fabriclab.readers.tables import in_file, load_table, refuse_first
 

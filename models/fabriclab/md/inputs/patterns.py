@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fabriclab.core.parameters import Numeric
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.md.inputs import timed_runs
 from fabriclab.md.inputs.job import Job, Pattern, System, triple, usable_ranks
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array
 
 Triple = tuple[int, int, int]
 

@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine.collectives import Call
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import NOBODY, Round
 from fabriclab.md.inputs import phases
 from fabriclab.md.inputs.machine import Cubes, Machine, Unevenness, pencil_row, strides

@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round, at_once
 from fabriclab.md.inputs import phases
 from fabriclab.md.inputs.job import Exchange, Pattern, Phase

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine import loggops
 from fabriclab.engine.collectives import ALGORITHMS, Call, rounds_of
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import COMPUTE, NOBODY, Round, packed
 from fabriclab.md.inputs.machine import Machine, Unevenness
 from fabriclab.md.inputs.noise import allreduce_delay, shape_of

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fabriclab.core.parameters import Numeric
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.md.inputs.noise import Shape
 
 _STEPS = 96

@@ -7,8 +7,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from fabriclab.core.parameters import Numeric
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.engine.schedule import evenly
 from fabriclab.md.formulas.burst import t_burst
 from fabriclab.md.inputs.job import Pattern, Phase

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import lean
-from fabriclab.engine.records import Array, Record, i4, i8, record, u4
+from fabriclab.engine.records import Record, i4, i8, record, u4
 from fabriclab.mesh.inputs.grid import CHANNELS, INJECT
 from fabriclab.mesh.kernels import routers
 from fabriclab.mesh.kernels.routers import Fabric, first_from

@@ -8,8 +8,9 @@ import numpy as np
 import sympy as sp
 
 from fabriclab.core.formulas import Formula
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import generated, kernel, lean
-from fabriclab.engine.records import Array, record
+from fabriclab.engine.records import record
 from fabriclab.mesh.formulas import channel as f
 from fabriclab.mesh.inputs.grid import EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
 

@@ -5,8 +5,9 @@ Sets of ports and of lanes are bit masks.
 
 from typing import NamedTuple
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import lean, lowest_bit
-from fabriclab.engine.records import Array, Record, i4, i8, record, u1, u2, u4
+from fabriclab.engine.records import Record, i4, i8, record, u1, u2, u4
 from fabriclab.mesh.inputs.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, WEST
 
 STATE = record(("now logged depth width height delay credit_delay radius counting peak_queue in_flight", i8))

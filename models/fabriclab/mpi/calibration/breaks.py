@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array
 
 MOST_REGIMES = 6
 _MOST_PLACES = 300  # at which a break is tried

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel, lean
-from fabriclab.engine.records import Array, Record
+from fabriclab.engine.records import Record
 
 _PASSES = 6
 

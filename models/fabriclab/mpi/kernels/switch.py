@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
-from fabriclab.engine.records import Array
 
 
 class Tree(NamedTuple):

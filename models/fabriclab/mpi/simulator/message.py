@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Run
 from fabriclab.engine import loggops
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import COMPUTE, NOBODY, Round
 
 if TYPE_CHECKING:

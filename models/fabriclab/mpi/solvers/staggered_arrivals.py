@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabriclab.engine.records import Array, i4, record
+from fabriclab.core.parameters import Array
+from fabriclab.engine.records import i4, record
 from fabriclab.mpi.formulas import costs as cost
 from fabriclab.mpi.formulas.costs import Costs
 

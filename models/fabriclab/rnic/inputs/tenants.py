@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import nearest, warn
-from fabriclab.core.parameters import Choice, Number, Parameter, is_blank
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Choice, Number, Parameter, is_blank
 from fabriclab.readers.csv import read_csv
 from fabriclab.readers.tables import in_file, load_table, refuse_first
 

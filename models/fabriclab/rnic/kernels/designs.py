@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
-from fabriclab.engine.records import Array, record
+from fabriclab.engine.records import record
 from fabriclab.rnic.kernels.cache import hand_over, make_newest
 from fabriclab.rnic.kernels.heap import heap_size, is_due, pop, push
 

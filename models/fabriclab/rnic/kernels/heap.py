@@ -1,7 +1,8 @@
 """A binary heap of things that are due, in an array whose first element holds its size."""
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import lean
-from fabriclab.engine.records import Array, i8, record
+from fabriclab.engine.records import i8, record
 
 DUE = record(("time", float), ("owner", i8))
 

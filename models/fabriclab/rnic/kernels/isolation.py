@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import helper, kernel
-from fabriclab.engine.records import Array, Record, i4, i8, record
+from fabriclab.engine.records import Record, i4, i8, record
 from fabriclab.rnic.kernels.heap import is_due, pop, push
 
 # `since` is when the oldest unsent message came, which stands for the whole queue: the next is drawn when it ends.

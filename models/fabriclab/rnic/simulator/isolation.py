@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine.histogram import Histogram
-from fabriclab.engine.records import Array
 from fabriclab.rnic.inputs.tenants import LEVELS, WEIGHTED, Workload
 
 _STEPS = 2**18

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import betaln
 
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.queueing import binomial_pmf, poisson_pmf
-from fabriclab.engine.records import Array
 from fabriclab.rnic.inputs.tenants import WEIGHTED, Workload
 
 _BINS = 4096

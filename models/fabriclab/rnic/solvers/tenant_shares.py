@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array
 from fabriclab.rnic.inputs.tenants import LEVELS, WEIGHTED, Workload
 
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.flows import Paths
-from fabriclab.engine.records import Array
 from fabriclab.topology.inputs.traffic import Demand
 from fabriclab.topology.inputs.wiring import Wiring, ends, named, up_and_down
 

@@ -8,9 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from fabriclab.core.errors import FabriclabError, located
-from fabriclab.core.parameters import Name, Number
+from fabriclab.core.parameters import Array, Name, Number
 from fabriclab.engine.flows import Others
-from fabriclab.engine.records import Array
 from fabriclab.readers.tables import in_file, load_table, refuse_first
 from fabriclab.topology.inputs.placement import NODE, nodes_in
 from fabriclab.topology.inputs.traffic import Demand, round_a_cycle

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError, located, unknown
-from fabriclab.core.parameters import Choice, Number, is_many
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array, Choice, Number, is_many
 from fabriclab.readers.csv import split_rows
 from fabriclab.readers.tables import load_table
 from fabriclab.readers.text import read_text

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.flows import Paths
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import runs
 from fabriclab.topology.inputs.wiring import Wiring, ends, named
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array
 from fabriclab.engine.schedule import Round, evenly, packed, steps
 
 PATTERNS = ("uniform", "permutation", "halo", "hot_spot", "all_to_all")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.flows import Paths
-from fabriclab.engine.records import Array
 from fabriclab.topology.inputs.wiring import Wiring, ends, named, up_and_down
 
 

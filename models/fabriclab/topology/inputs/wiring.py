@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.flows import Paths
-from fabriclab.engine.records import Array
 from fabriclab.topology.inputs.traffic import Demand
 
 _PAIRS_AT_A_TIME = 2**17

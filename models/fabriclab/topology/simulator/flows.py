@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.flows import Paths
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Step
 from fabriclab.topology.inputs.other_jobs import Day
 from fabriclab.topology.inputs.traffic import Demand

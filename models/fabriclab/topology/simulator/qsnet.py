@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Run
-from fabriclab.engine.records import Array
 from fabriclab.engine.schedule import Round, packed, steps
 from fabriclab.topology.inputs.wiring import Wiring
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabriclab.engine.records import Array
+from fabriclab.core.parameters import Array
 from fabriclab.topology.inputs.other_jobs import Day
 from fabriclab.topology.inputs.traffic import Demand
 from fabriclab.topology.inputs.wiring import Wiring
