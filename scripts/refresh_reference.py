@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import fabriclab as fl
-from fabriclab.core import catalogue, display
+from fabriclab.core import catalogue, display, model_pages
 
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 
@@ -17,10 +17,16 @@ def section(model: type[fl.Model]) -> Iterator[str]:
         for kind in [model.parameter(name)]
     ]
     yield display.markdown_table([["Parameter", "Default", "Meaning", "Valid"], *parameters], raw=[0])
-    metrics = [[f"`{each.name}`", each.unit, display.tolerance(each), each.meaning] for each in model.metrics]
-    yield display.markdown_table([["Metric", "Unit", "Tolerance", "Meaning"], *metrics], raw=[0])
+    method = model().predict().method
+    metrics = [
+        [f"`{each.name}`", each.unit, method(each.name), display.tolerance(each), each.meaning]
+        for each in model.metrics
+    ]
+    yield display.markdown_table([["Metric", "Unit", "Method", "Tolerance", "Meaning"], *metrics], raw=[0])
     yield "\n".join(f"- {each}" for each in model.assumptions)
     yield f"**Evidence: {model.evidence.kind}.** {model.evidence.detail}"
+    if works := model_pages.sources(model):
+        yield f"Sources: {'; '.join(works)}."
 
 
 def page() -> str:
@@ -28,6 +34,7 @@ def page() -> str:
     contents = " · ".join(f"[{model.__name__}](#{model.__name__.lower()})" for model in models)
     head = (
         "# Models\n\n`make reference` writes this page from the models. In a notebook, a model also shows its formulas."
+        "\nA metric's [method](python.md#results) is that at the defaults."
     )
     return "\n\n".join([head, contents, *(part for model in models for part in section(model))]) + "\n"
 

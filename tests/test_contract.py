@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import fabriclab as fl
 from fabriclab.core import catalogue
@@ -75,9 +76,28 @@ def test_valid_parameters_give_a_finite_or_flagged_result(model, draws):
     assert tried >= draws / 3
 
 
-def test_a_notebook_shows_the_formulas_that_were_evaluated(model):
-    page = small(model)._repr_markdown_()
-    assert all(formula.latex() in page for formula in small(model).predict().formulas)
+def by_hand(symbol, shown, known):
+    """As a reader would, with SymPy alone: put numbers into the displayed equations, from the parameters up."""
+
+    def worked_out(expression):
+        expression = sp.sympify(expression)
+        numbers = {each: by_hand(each, shown, known) for each in expression.free_symbols}
+        return expression.xreplace(numbers).doit()
+
+    if symbol not in known:
+        [equation] = next(each for each in shown if each.symbol == symbol and worked_out(each.where)).equations()
+        known[symbol] = sp.N(worked_out(equation.rhs), 20)
+    return known[symbol]
+
+
+def test_the_displayed_algebra_gives_the_prediction(model):
+    start = small(model)
+    result, page = start.predict(), start._repr_markdown_()
+    known = {symbol: sp.Float(float(value), 20) for symbol, value in start.givens().items()}
+    for metric in (each for each in model.metrics if result.method(each.name) == "algebra"):
+        found = float(by_hand(metric.symbol, result.formulas, known))
+        assert found == pytest.approx(result[metric.name], rel=1e-6, abs=1e-18, nan_ok=True), metric.name
+    assert all(formula.latex() in page for formula in result.formulas if formula.equations())
     assert all(name in page for name in model().in_use())
 
 

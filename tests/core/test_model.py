@@ -99,3 +99,22 @@ def test_a_plugin_is_off_until_it_is_named():
         Trip(via="queue", **{"via.slots": 4})
     with pytest.raises(fl.FabriclabError, match=r"unknown Trip parameter 'via\.connections'"):
         trip.replace(**{"via.connections": 4})
+
+
+def test_a_metric_has_the_least_exact_method_that_went_into_it():
+    x, plain, solved, drawn, later = sp.symbols("x a b c d")
+
+    class Steps(fl.Model):
+        start: float = fl.number(1, "A number", x)
+        metrics = tuple(fl.Metric(each.name, "A step", each) for each in (plain, solved, drawn, later))
+
+        def formulas(self):
+            yield fl.Formula(plain, 2 * x, "Twice it")
+            yield fl.Solved(solved, (), "Its root, by a solver", solver=np.sqrt, inputs=[plain])
+            yield fl.Solved(drawn, (), "As if drawn", solver=np.sqrt, inputs=[solved], sampled=True)
+            yield fl.Formula(later, plain + solved, "Only for large ones", where=x > 5)
+            yield fl.Formula(later, plain, "Otherwise")
+
+    assert [Steps().predict().method(name) for name in "abcd"] == ["algebra", "numerical", "sampled", "algebra"]
+    assert Steps(start=[1, 9]).predict().method("d") == "numerical"
+    assert "$b$: Its root, by a solver." in Steps()._repr_markdown_()

@@ -8,11 +8,31 @@ from typing import Any
 
 
 class FabriclabError(ValueError):
-    """Bad input. The message names the cause and what would be valid."""
+    """Bad input. The message names the cause and what would be valid.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> try:
+    ...     fl.Queue(arrival_rate=-1)
+    ... except fl.FabriclabError as error:
+    ...     print(str(error).partition(";")[0])
+    arrival_rate: -1 is not valid
+    """
 
 
 class FabriclabWarning(UserWarning):
-    """Input that was used or skipped, and that deserves a look."""
+    """Input that was used or skipped, and that deserves a look.
+
+    Examples
+    --------
+    To make these errors in a script:
+
+    >>> import warnings
+    >>> import fabriclab as fl
+    >>> with warnings.catch_warnings(action="error", category=fl.FabriclabWarning):
+    ...     runs = fl.dataset("md_scaling")
+    """
 
 
 def warn(message: str) -> None:

@@ -1,9 +1,9 @@
-"""Closed forms, written once in SymPy: the expression that is displayed is the one that is evaluated."""
+"""Formulas, written once in SymPy: the expression that is displayed is the one that is evaluated."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import sympy as sp
@@ -13,6 +13,8 @@ from sympy.utilities.lambdify import implemented_function
 
 from fabriclab.core.parameters import Array, Numeric
 
+# From the most exact to the least. A value has the last of the methods that went into it.
+Method = Literal["algebra", "numerical", "sampled"]
 _PRINTING = {"fully_qualified_modules": False, "inline": True, "allow_unknown_functions": True}
 
 
@@ -96,7 +98,27 @@ def equation(left: Any, right: Any) -> tuple[sp.Eq]:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`symbol = expression` at the points `where` a condition holds. For each symbol, the first that holds wins."""
+    """One step of a prediction: `symbol = expression`. The expression that is displayed is the one that is evaluated.
+
+    Parameters
+    ----------
+    symbol : sympy.Symbol
+        What this formula gives.
+    expression : sympy expression
+        In the symbols of parameters, and of other formulas.
+    meaning : str
+        What it says, in words.
+    where : sympy condition, optional
+        The points at which it holds. Of several formulas for one symbol, the first that holds is used.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import fabriclab as fl
+    >>> wait, load = sp.symbols("W rho")
+    >>> fl.Formula(wait, load / (1 - load), "The mean wait, in service times", where=load < 1)
+    W = rho/(1 - rho)  if rho < 1
+    """
 
     symbol: sp.Symbol
     expression: Any
@@ -105,6 +127,13 @@ class Formula:
 
     def evaluate(self, sheet: "Sheet") -> Numeric:
         return sheet.evaluate(self.expression)
+
+    @property
+    def method(self) -> Method:
+        return "algebra"
+
+    def depends_on(self) -> set[sp.Symbol]:
+        return {*_compiled(self.expression)[0], *_compiled(self.where)[0]}
 
     def equations(self) -> Sequence[sp.Eq]:
         return equation(self.symbol, self.expression)
@@ -126,15 +155,50 @@ class Formula:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solved(Formula):
-    """A fixed point, a sum or a recurrence: `expression` lists its equations, and `solver(*inputs)` solves them."""
+    """A step that algebra cannot take: a fixed point, a recurrence or a replay. A Python function works it out.
+
+    Parameters
+    ----------
+    symbol : sympy.Symbol
+        What the solver gives.
+    expression : sequence of sympy.Eq
+        The equations that it solves. With none, `meaning` is shown in their place.
+    meaning : str
+        How the value is worked out, in words.
+    solver : function
+        From the values of `inputs`, as arrays, to that of `symbol`.
+    inputs : sequence of sympy expressions, optional
+    steps : sequence of Formula, optional
+        What the solver works through, to be shown with it.
+    sampled : bool, optional
+        Whether the solver draws at random, with a fixed seed.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> from scipy.optimize import fixed_point
+    >>> import fabriclab as fl
+    >>> x, a = sp.symbols("x a")
+    >>> def solver(a):
+    ...     return fixed_point(lambda x: a / (1 + x), 1.0)
+    >>> fl.Solved(x, [sp.Eq(x, a / (1 + x))], "Where it settles", solver=solver, inputs=[a])
+    x = a/(x + 1)
+    """
 
     solver: Callable[..., Numeric]
     inputs: Sequence[sp.Expr] = ()
-    steps: Sequence[Formula] = ()  # what the solver works through, to be shown with it
-    sampled: bool = field(default=False, kw_only=True)  # the solver draws at random, with a fixed seed
+    steps: Sequence[Formula] = ()
+    sampled: bool = field(default=False, kw_only=True)
 
     def evaluate(self, sheet: "Sheet") -> Numeric:
         return self.solver(*map(sheet.evaluate, self.inputs))
+
+    @property
+    def method(self) -> Method:
+        return "sampled" if self.sampled else "numerical"
+
+    def depends_on(self) -> set[sp.Symbol]:
+        return {symbol for each in [*self.inputs, self.where] for symbol in _compiled(each)[0]}
 
     def equations(self) -> Sequence[sp.Eq]:
         return self.expression
@@ -168,6 +232,18 @@ class Sheet:
         inputs, function = _compiled(expression)
         with np.errstate(all="ignore"):
             return function(*[self[symbol] for symbol in inputs])
+
+    def method(self, symbol: sp.Symbol) -> Method:
+        """The least exact method among the formulas that gave this symbol its values."""
+        self[symbol]
+        methods: list[Method] = ["algebra"]
+        seen, waiting = set(), {symbol}
+        while waiting:
+            seen.add(each := waiting.pop())
+            for formula in self.used.intersection(self._cases.get(each, ())):
+                methods.append(formula.method)
+                waiting |= formula.depends_on() - seen
+        return max(methods, key=get_args(Method).index)
 
     def _find(self, symbol: sp.Symbol) -> Array:
         with np.errstate(all="ignore"):

@@ -62,7 +62,15 @@ class Parameter(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Number(Parameter):
-    """A number in base units. The only kind that broadcasts."""
+    """What a number may be. `number` declares a parameter of this kind, and takes the same arguments.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> size = fl.Number(None, "Bytes in a message", unit="B", whole=True)
+    >>> size.parse("4 KiB"), size.valid
+    (4096, 'a whole number from 0 B up')
+    """
 
     symbol: sp.Symbol | None = None
     unit: str = ""
@@ -82,10 +90,14 @@ class Number(Parameter):
         endless = f", or {self.infinite}" if self.infinite else ""
         return f"{kind} {low}{high or ('' if self.positive else ' up')}{endless}"
 
+    def single(self, value: Any) -> float:
+        """The checked value, where an array will not do."""
+        number = self._checked(self._scalar(value), value)
+        return int(number) if self.whole and abs(number) < 2**63 else number
+
     def parse(self, value: Any) -> Numeric:
         if not is_many(value):
-            number = self._checked(self._scalar(value), value)
-            return int(number) if self.whole and abs(number) < 2**63 else number
+            return self.single(value)
         array = self._array(value)
         # The extremes speak for the whole array, and nan is one of them.
         for extreme in (array.min(), array.max()):
@@ -132,7 +144,7 @@ class Number(Parameter):
         )
 
     def dump(self, value: Numeric) -> Any:
-        if np.ndim(value):
+        if isinstance(value, np.ndarray) and value.ndim:
             return [self.dump(item) for item in value]
         return "inf" if value == math.inf else value
 
@@ -204,7 +216,7 @@ class Numbers(Parameter):
                 else:
                     items.append(word)
             value = items
-        return tuple(self.item.parse(item) for item in (value if is_many(value) else [value]))
+        return tuple(self.item.single(item) for item in (value if is_many(value) else [value]))
 
     def cell(self, value: Any) -> str | None:
         return None if value is None else " ".join(map(str, value))

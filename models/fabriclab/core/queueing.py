@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betainc, betaln, exprel, gammaincc, gammaln, xlog1py, xlogy
 
 from fabriclab.core.formulas import special
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 
 _UNDERFLOW = 1e-280
 
@@ -50,7 +50,7 @@ def geometric_mean_index(ratio: Numeric, terms: Numeric) -> Numeric:
 
 
 def gamma_mixture_quantile(
-    share: float, weights: Numeric, starts: Numeric, shapes: Numeric, scales: Numeric, high: float
+    share: float, weights: Array, starts: Numeric, shapes: Numeric, scales: Numeric, high: float
 ) -> float:
     """The value that this share of a mixture of shifted gamma distributions stays below. It is at most `high`."""
     low = np.min(starts)

@@ -3,26 +3,43 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fabriclab.core import display
+from fabriclab.core.declaration import Declaration
 from fabriclab.core.errors import FabriclabError, unknown
-from fabriclab.core.formulas import Formula, Sheet
+from fabriclab.core.formulas import Formula, Method, Sheet
 from fabriclab.core.parameters import Numeric
-
-if TYPE_CHECKING:
-    from fabriclab.core.model import Model
 
 CAVEAT_SEPARATOR = " | "
 
 
 class Result(Mapping[str, Numeric]):
-    """Metrics as attributes or keys: floats, or arrays in the shape of the model's parameters."""
+    """What `predict` and `simulate` return: the metrics, as attributes and as keys.
 
-    model: "Model"
+    Each is a float, or an array in the shape of the model's parameters.
+
+    Attributes
+    ----------
+    caveats : list of str
+        Reasons to trust this result less than the model's stated tolerance.
+    saturated : bool or array
+        Whether the system is overloaded.
+    tables : dict of DataFrame
+        Values for each channel, capacity or flow.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> result = fl.Queue(arrival_rate=[0.5, 2], service_time=1).predict()
+    >>> result.wait.tolist(), result.saturated.tolist()
+    ([1.0, inf], [False, True])
+    """
+
+    model: Declaration
 
     @property
     @abstractmethod
@@ -58,6 +75,9 @@ class Result(Mapping[str, Numeric]):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
@@ -65,30 +85,42 @@ class Result(Mapping[str, Numeric]):
         shape = self.model.array_shape
         if not shape:
             return np.asarray(value).item()
-        return value if np.shape(value) == shape and value.flags.writeable else np.broadcast_to(value, shape).copy()
+        array = np.asarray(value)
+        return array if array.shape == shape and array.flags.writeable else np.broadcast_to(array, shape).copy()
 
     def to_frame(self) -> pd.DataFrame:
         """A row a point: the parameters that are arrays, the metrics, and `saturated` and `caveat` if they apply."""
-        columns = {name: value for name, value in self.model.settings().items() if isinstance(value, np.ndarray)}
-        columns |= self
+        arrays = {name: value for name, value in self.model.settings().items() if isinstance(value, np.ndarray)}
+        columns: dict[str, Numeric] = {**arrays, **self}
         if any(metric.saturates for metric in self.model.metrics):
             columns["saturated"] = self.saturated
+        texts = np.array("", dtype=object)
         for text, points in self.caveat_points.items():
-            before = columns.get("caveat", np.array("", dtype=object))
-            columns["caveat"] = np.where(points, np.where(before == "", text, before + CAVEAT_SEPARATOR + text), before)
+            texts = np.where(points, np.where(texts == "", text, texts + CAVEAT_SEPARATOR + text), texts)
+            columns["caveat"] = texts
         return pd.DataFrame({name: np.ravel(self._shaped(value)) for name, value in columns.items()})
 
+    @property
+    def remarks(self) -> list[str]:
+        """What is printed below the metrics: an overload, and the caveats."""
+        overload = ["saturated: more work arrives than can be served"] if np.any(self.saturated) else []
+        return overload + [f"caveat: {text}" for text in self.caveats]
+
+    def _rows(self) -> display.Rows:
+        shown = [[each.name, each.kind.show(self[each.name])] for each in self.model.metrics if each.name in self]
+        return [["metric", "value"], *shown]
+
     def __repr__(self) -> str:
-        return display.text_report(display.result_rows(self), display.remarks(self))
+        return display.text_report(self._rows(), self.remarks)
 
     def _repr_markdown_(self) -> str:
-        return display.markdown_report(display.result_rows(self), display.remarks(self))
+        return display.markdown_report(self._rows(), self.remarks)
 
 
 class Prediction(Result):
-    """The closed form. A metric is worked out when it is first read, so a dense grid pays only for those it uses."""
+    """What the formulas give. A metric is worked out when first read, so a dense grid pays only for those in use."""
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Declaration) -> None:
         self.model = model
         self.sheet = Sheet(model.formulas(), model.givens())
 
@@ -117,16 +149,23 @@ class Prediction(Result):
             self.sheet[metric.symbol]
         return [formula for formula in self.sheet.formulas if formula in self.sheet.used]
 
+    def method(self, name: str) -> Method:
+        """How a metric was worked out: by `algebra` alone, with a `numerical` solver, or `sampled` at random."""
+        return self.sheet.method(self.model.metric(name).symbol)
+
+    def _rows(self) -> display.Rows:
+        return [["metric", "prediction", "method"], *([*row, self.method(row[0])] for row in super()._rows()[1:])]
+
 
 class Simulation(Result):
     """Means over replications. Beside each metric `x`, `x_low` and `x_high` are the ends of its 95% interval."""
 
     def __init__(
         self,
-        model: "Model",
+        model: Declaration,
         values: Mapping[str, Numeric],
         tables: dict[str, pd.DataFrame],
-        caveat_points: dict[str, Numeric],
+        caveat_points: Mapping[str, Numeric],
     ) -> None:
         self.model, self._values, self._tables, self._caveat_points = model, values, tables, caveat_points
 
@@ -142,9 +181,20 @@ class Simulation(Result):
 
     @property
     def caveat_points(self) -> dict[str, Numeric]:
-        return self._caveat_points
+        return dict(self._caveat_points)
 
     def interval(self, name: str) -> tuple[Numeric, Numeric]:
         if not self.model.metric(name).simulated:
-            raise FabriclabError(f"{name} is not simulated; only the closed form gives it")
+            raise FabriclabError(f"{name} is not simulated; only `predict` gives it")
         return self[f"{name}_low"], self[f"{name}_high"]
+
+    def _rows(self) -> display.Rows:
+        rows = super()._rows()[1:]
+        if self.model.array_shape:
+            return [["metric", "simulation"], *rows]
+
+        def span(name: str) -> str:
+            low, high = self.interval(name)
+            return display.span(float(low), float(high), self.model.metric(name).unit)
+
+        return [["metric", "simulation", "95% interval"], *([*row, span(row[0])] for row in rows)]

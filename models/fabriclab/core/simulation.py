@@ -22,17 +22,55 @@ CHUNK = 2**16
 
 
 class Plan(NamedTuple):
-    """The size of a simulation, known before it starts. All but `replications` are for one replication."""
+    """The size of a simulation, as a model's `plan` gives it before it starts.
 
-    length: int  # what is counted, in the model's own terms: customers, messages, cycles
-    events: float  # the work, warm-up included
-    memory: float = 0  # bytes
-    replications: int = 10  # 1 if nothing is random
+    Parameters
+    ----------
+    length : int
+        What one replication counts, in the model's own terms: customers, messages or cycles.
+    events : float
+        The work of one replication, with its warm-up.
+    memory : float, optional
+        The bytes that one replication needs.
+    replications : int, optional
+        How many to run; 1 if nothing is random.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.Queue().plan(1000).length
+    1000
+    """
+
+    length: int
+    events: float
+    memory: float = 0
+    replications: int = 10
 
 
 @dataclass
 class Run:
-    """One replication: its random numbers and length, and a place for its tables and caveats."""
+    """One replication, as a model's `play` receives it.
+
+    Attributes
+    ----------
+    rng : numpy.random.Generator
+        Its own random numbers.
+    length : int
+        How much to count, as in `Plan`.
+    tables : dict of DataFrame
+        A place for its tables.
+    caveats : list of str
+        A place for what went wrong in it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fabriclab as fl
+    >>> run = fl.Run(np.random.default_rng(0), length=10)
+    >>> list(run.chunks(run.length, size=4))
+    [4, 4, 2]
+    """
 
     rng: np.random.Generator
     length: int
@@ -67,12 +105,12 @@ def refuse_if_too_large(plan: Plan, max_events: float | str, max_memory: float |
     if memory > float(max_memory):
         raise FabriclabError(
             f"the simulation is too large: it needs about {units.show(memory, 'B', 2)} of memory, and the limit is "
-            f"{units.show(float(max_memory), 'B')}. Use the closed form, or raise max_memory (--max-memory)"
+            f"{units.show(float(max_memory), 'B')}. Use `predict`, or raise max_memory (--max-memory)"
         )
     if events > float(max_events):
         raise FabriclabError(
             f"the simulation is too large: it needs about {events:.2g} events, and the limit is {max_events:.2g}. "
-            "Use the closed form or a shorter run, or raise max_events (--max-events)"
+            "Use `predict` or a shorter run, or raise max_events (--max-events)"
         )
 
 

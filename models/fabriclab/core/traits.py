@@ -12,10 +12,33 @@ from fabriclab.core.parameters import Number
 
 @dataclass(frozen=True)
 class Metric:
-    """A scalar that the closed form and the simulation both give.
+    """A number that both the prediction and the simulation give.
 
-    They agree if they differ by at most `tolerance` of the larger value plus `negligible`,
-    a number or an expression. So a tolerance of 0.5 is a factor of two.
+    Parameters
+    ----------
+    name, meaning : str
+    symbol : sympy.Symbol
+        The symbol that the model's formulas give it.
+    unit : str, optional
+    tolerance : float, optional
+        The two agree if they differ by at most this share of the larger, so 0.5 is a factor of two.
+    negligible : float or sympy expression, optional
+        A difference that is allowed on top of that.
+    higher_is_better : bool, optional
+        Tells `solve` on which side a target is met.
+    share : bool, optional
+        It lies between 0 and 1, so its errors are differences and not ratios.
+    saturates : bool, optional
+        It is infinite under overload.
+    simulated : bool, optional
+        False for advice or a bound, which only the prediction gives.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import fabriclab as fl
+    >>> fl.Metric("time", "Time to cross the link", sp.Symbol("T"), "s", tolerance=0.01).unit
+    's'
     """
 
     name: str
@@ -26,9 +49,9 @@ class Metric:
     tolerance: float = 0.0
     negligible: Any = 0
     higher_is_better: bool = False
-    share: bool = False  # lies between 0 and 1, so its errors are differences and not ratios
-    saturates: bool = False  # is infinite under overload
-    simulated: bool = True  # False for advice or a bound, which only the closed form gives
+    share: bool = False
+    saturates: bool = False
+    simulated: bool = True
 
     @property
     def kind(self) -> Number:
@@ -38,7 +61,20 @@ class Metric:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The strongest thing that a model was checked against."""
+    """The strongest thing that a model was checked against.
+
+    Parameters
+    ----------
+    kind : {"unchecked", "own simulation", "outside simulator", "hardware"}
+    detail : str
+        What was compared, and what was not.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.Rnic.evidence.kind
+    'hardware'
+    """
 
     kind: Literal["unchecked", "own simulation", "outside simulator", "hardware"]
     detail: str
@@ -53,28 +89,52 @@ class FitToLogs(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitting:
-    """How `fit` calibrates a model."""
+    """How `fit` calibrates a model. Most models give only `free`.
+
+    Parameters
+    ----------
+    free : sequence of str
+        The parameters that are fitted.
+    needs : sequence of str, optional
+        The parameters that a measurement must state, since a default would be a guess.
+    guess : function, optional
+        From the rows to starting values for the free parameters. The default is the model's own values.
+    candidates : mapping, optional
+        For each discrete parameter, the values to try in turn, or a function from the model and the rows to those.
+    held_out_by : sequence of str, optional
+        Rows that agree in these columns are left out together. The default is every parameter's column.
+    fixed_because : mapping, optional
+        For a parameter that stays fixed although one might expect it to be fitted: the reason.
+    prepare : function, optional
+        From the model, the rows as they were read and the fixed values, to rows in the model's own terms.
+    idle : function, optional
+        From a model to those of the free parameters that have no effect on it, given its other settings.
+    apart_by : str, optional
+        A column whose values are fitted apart, if there are several.
+    searches : mapping, optional
+        For a free parameter that is no number, a search of the model's own: from the model, rows and fixed names.
+    shared_through : type, optional
+        A base class. A fit also fills that class's parameters in its other subclasses.
+    to_logs : FitToLogs, optional
+        The model's own way to fit logs that describe what ran.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.Fitting(free=["latency", "bandwidth"], needs=["size"]).free
+    ['latency', 'bandwidth']
+    """
 
     free: Sequence[str] = ()
-    # The parameters that a measurement must state, where a default would be a guess.
     needs: Sequence[str] = ()
-    # Starting values for the free parameters, from the rows to fit. The default is the model's own values.
     guess: Callable[[pd.DataFrame], Mapping[str, Sequence[float]]] = lambda rows: {}
-    # Discrete parameters, each tried at every value listed, or at those that a function gives for the model and rows.
     candidates: Mapping[str, Sequence[Any] | Callable[[Any, pd.DataFrame], Sequence[Any]]] = field(default_factory=dict)
-    # Rows that agree in these columns are left out together. The default is every parameter's column.
     held_out_by: Sequence[str] = ()
-    # For a parameter that stays fixed although one might expect it to be fitted: why.
     fixed_because: Mapping[str, str] = field(default_factory=dict)
-    # From the rows as they were read, and the fixed values, to rows in the model's own terms.
     prepare: Callable[[Any, pd.DataFrame, Mapping[str, Any]], pd.DataFrame] = lambda model, rows, fixed: rows
-    # The free parameters that have no effect on a model, given its other settings.
     idle: Callable[[Any], Collection[str]] = lambda model: ()
-    # A column whose values are fitted apart, if there are several.
     apart_by: str = ""
-    # For a free parameter that is no number: a search of the model's own, from a model, rows and the fixed names.
     searches: Mapping[str, Callable[[Any, pd.DataFrame, Collection[str]], "Found"]] = field(default_factory=dict)
-    # A fit also fills the parameters of this base class in its other subclasses.
     shared_through: type | None = None
     to_logs: FitToLogs | None = None
 

@@ -144,9 +144,28 @@ def prefixed(value: float, unit: str) -> tuple[float, str]:
 
 
 def show(value: float, unit: str = "", digits: int = 4, *, binary: bool = False) -> str:
-    """`value` for people: rounded, with a fitting prefix. `parse` reads it back.
+    """`value` for people: rounded, with a fitting prefix. Any parameter takes the text back.
 
-    With `binary`, a size that is round in KiB, MiB or GiB is given so.
+    Parameters
+    ----------
+    value : float
+        In base units.
+    unit : str, optional
+        Such as "s", "B" or "B/s".
+    digits : int, optional
+        Significant digits.
+    binary : bool, optional
+        Give a size that is round in KiB, MiB or GiB in that unit.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.show(4e-8, "s"), fl.show(4096, "B", binary=True)
+    ('40 ns', '4 KiB')
     """
     if math.isnan(value):
         return ""

@@ -36,7 +36,7 @@ def _around_its_defaults(trial: Trial) -> Iterator[Row]:
         errors = relative(
             *np.transpose([(each.prediction[metric.name], each.simulation[metric.name]) for each in checks])
         )
-        yield Row(metric.name, "closed form", "cases round its defaults", OWN, False, errors, Within(metric.tolerance))
+        yield Row(metric.name, "prediction", "cases round its defaults", OWN, False, errors, Within(metric.tolerance))
 
 
 def _evidence(model: type[Model], suffix: str = "") -> Any:
@@ -122,7 +122,28 @@ class Scorecard:
 
 
 def validate(*models: type[Model], quick: bool = False, progress: bool = False) -> Scorecard:
-    """Run those models, or all, against their evidence. `quick` takes a few cases of each comparison."""
+    """Run models against their evidence: their own simulation, outside simulators and hardware.
+
+    Parameters
+    ----------
+    *models : classes of model
+        The default is all that are built in, which takes some minutes.
+    quick : bool, optional
+        Take only a few cases of each comparison.
+    progress : bool, optional
+        Show a progress bar.
+
+    Returns
+    -------
+    Scorecard
+        Its `table` has a row a comparison. It is false if one misses its tolerance.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> bool(fl.validate(fl.Queue, quick=True))
+    True
+    """
     for model in (each for each in models if not (isinstance(each, type) and issubclass(each, Model))):
         raise FabriclabError(f"validate takes classes of model, such as Rnic, not {model!r}")
     chosen, rows = models or tuple(catalogue.built_in().values()), []

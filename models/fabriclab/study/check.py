@@ -1,4 +1,4 @@
-"""`cross_check`: the closed form beside the simulation, with a verdict for each metric."""
+"""`cross_check`: the prediction beside the simulation, with a verdict for each metric."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 
 from fabriclab.core import display, units
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array
 from fabriclab.core.results import CAVEAT_SEPARATOR, Prediction, Simulation
 
 # An interval that reaches this share of the value beyond the tolerance would let nearly any formula pass.
@@ -22,8 +22,8 @@ class CrossCheck:
     prediction: Prediction
     simulation: Simulation
 
-    def verdict(self, name: str) -> Numeric:
-        """`agree` if the closed form is within its tolerance of the simulation's interval, and otherwise `disagree`.
+    def verdict(self, name: str) -> str | Array:
+        """`agree` if the prediction is within its tolerance of the simulation's interval, and otherwise `disagree`.
 
         `inconclusive` if it is within, but only because the interval is so wide, or if nothing was measured.
         """
@@ -53,7 +53,7 @@ class CrossCheck:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The closed form's tables, and the simulation's as `sim_` their names."""
+        """The prediction's tables, and the simulation's as `sim_` their names."""
         return self.prediction.tables | {f"sim_{name}": table for name, table in self.simulation.tables.items()}
 
     def to_frame(self) -> pd.DataFrame:
@@ -71,17 +71,17 @@ class CrossCheck:
         return frame
 
     def _rows(self) -> display.Rows:
-        rows = [["metric", "closed form", "simulation", "95% interval", "verdict"]]
+        rows = [["metric", "method", "prediction", "simulation", "95% interval", "verdict"]]
         for name in self._names:
             unit = self.prediction.model.metric(name).unit
             values = (self.prediction[name], self.simulation[name], *self.simulation.interval(name), self.verdict(name))
             for predicted, simulated, low, high, verdict in zip(*map(np.ravel, values), strict=True):
                 shown = units.show(predicted, unit), units.show(simulated, unit), display.span(low, high, unit)
-                rows.append([name, *shown, verdict])
+                rows.append([name, self.prediction.method(name), *shown, verdict])
         return rows
 
     def _remarks(self) -> list[str]:
-        return list(dict.fromkeys(display.remarks(self.prediction) + display.remarks(self.simulation)))
+        return list(dict.fromkeys(self.prediction.remarks + self.simulation.remarks))
 
     def __repr__(self) -> str:
         return display.text_report(self._rows(), self._remarks())
@@ -91,5 +91,25 @@ class CrossCheck:
 
 
 def cross_check(model: Model, seed: int = 0, **options: Any) -> CrossCheck:
-    """Set the closed form beside the simulation. `options` are those of `simulate`."""
+    """Set a model's prediction beside its simulation, with a verdict for each metric.
+
+    Parameters
+    ----------
+    model : Model
+    seed : int, optional
+        The same seed gives the same simulation.
+    **options
+        Those of `Model.simulate`, such as `length` and `replications`.
+
+    Returns
+    -------
+    CrossCheck
+        It shows as a table, and is true unless some metric disagrees.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.cross_check(fl.Queue(arrival_rate=0.5, service_time=1)).verdict("wait")
+    'agree'
+    """
     return CrossCheck(model.predict(), model.simulate(seed, **options))

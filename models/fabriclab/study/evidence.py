@@ -91,14 +91,14 @@ class Trial:
         table = sweep(start or self.model(), self.some(cases), method="check", options={"replications": 2} | options)
         for name, within in bounds.items():
             yield Row(
-                name, "closed form", what, OWN, True, self._errors(name, table[name], table[f"sim_{name}"]), within
+                name, "prediction", what, OWN, True, self._errors(name, table[name], table[f"sim_{name}"]), within
             )
 
     def against_table(
         self, peer: str, cases: pd.DataFrame, bounds: Mapping[str, tuple[Within, Within]], start: Model | None = None
     ) -> Iterator[Row]:
-        """Each metric has the closed form's bound and the simulation's. The table was in view as both were written."""
-        for at, (method, verb) in enumerate([("closed form", "predict"), ("simulation", "simulate")]):
+        """Each metric has the prediction's bound and the simulation's. The table was in view as both were written."""
+        for at, (method, verb) in enumerate([("prediction", "predict"), ("simulation", "simulate")]):
             options = {"replications": 2} if self.quick and at else {}
             table = sweep(start or self.model(), self.some(cases), method=verb, options=options)
             for name, pair in bounds.items():

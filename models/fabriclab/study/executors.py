@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from fabriclab.core.errors import FabriclabError, warn
-from fabriclab.study.worker_calls import Shipper
+from fabriclab.study.worker_calls import CallPacker
 
 _Key = TypeVar("_Key")
 _MOST_IN_FLIGHT = 4096
@@ -77,15 +77,15 @@ class DaskWorkers(Workers):
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
-        self._shipper = Shipper()
+        self._packer = CallPacker()
         self._address = client.scheduler.address if client.scheduler else "its address"
         self._threads, self._counted, self._warned = 1, -math.inf, False
 
     def result(self, future: Any) -> Any:
-        return self._shipper.received(super().result(future))
+        return self._packer.unpack(super().result(future))
 
     def _submit(self, call: Callable[[], Any]) -> Any:
-        return self._executor.submit(self._shipper.sent(call), key=f"fabriclab-{os.urandom(16).hex()}", pure=False)
+        return self._executor.submit(self._packer.pack(call), key=f"fabriclab-{os.urandom(16).hex()}", pure=False)
 
     def _room(self) -> int:
         """Enough to keep the workers busy and let an adaptive cluster grow, but no more: calls may carry files."""

@@ -12,20 +12,36 @@ from fabriclab.study.sweep import require_single
 
 
 def sensitivity(model: Model, metric: str | None = None) -> pd.DataFrame:
-    """A row for each numeric parameter that is neither zero nor unlimited, the most telling first.
+    """Rank a model's numbers by how much they matter to a metric.
 
-    `elasticity` is the metric's change in percent for a change of 1% in the parameter (or of one, for a small count).
-    `halved` and `doubled` are the factors by which the metric changes if the parameter does so, which show a cliff
-    that the slope hides. The default metric is the model's first.
+    Parameters
+    ----------
+    model : Model
+    metric : str, optional
+        The default is the model's first.
+
+    Returns
+    -------
+    DataFrame
+        A row for each number that is neither zero nor unlimited, the most telling first. `elasticity` is the metric's
+        change in percent for a change of 1% in the parameter (or of one, for a small count). `halved` and `doubled`
+        are the factors by which the metric changes if the parameter does so, which show a cliff that the slope hides.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> table = fl.sensitivity(fl.Queue(arrival_rate=0.5, service_time=1), "wait").set_index("parameter")
+    >>> float(table.elasticity["service_time"].round(2))
+    3.0
     """
     require_single(model, "sensitivity")
     measure = model.metric(metric or model.metrics[0].name)
-    base = model.predict()[measure.name]
+    base = float(model.predict()[measure.name])
     if not 0 < base < math.inf:
         raise FabriclabError(f"{measure.name} is {units.show(base, measure.unit)} here, so it has no relative change")
 
     def factor(name: str, value: float) -> float:
-        return model.predict_along(name, value, measure.name) / base
+        return float(model.predict_along(name, value, measure.name)) / base
 
     rows = []
     for name, kind in model.parameters().items():

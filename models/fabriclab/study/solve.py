@@ -12,10 +12,26 @@ from fabriclab.core.parameters import Number, Numeric
 
 
 def solve(model: Model, parameter: str, /, **target: Any) -> Numeric:
-    """The inverse question: `solve(nic, "capacity", hit_ratio=0.9)` is the least capacity that hits 90% of the time.
+    """Find the value of one parameter at which a metric just meets its target.
 
-    The answer is the value at which the closed form just meets the target, by being at least that where more is
-    better, and at most that otherwise. Of several such values it is the nearest to the model's own.
+    Parameters
+    ----------
+    model : Model
+    parameter : str
+        The number that is sought.
+    **target
+        One metric and its target. It is met by at least that where more is better, and by at most that otherwise.
+
+    Returns
+    -------
+    float or array
+        Of several such values, the nearest to the model's own.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.solve(fl.Rnic(connections=1000), "capacity", hit_ratio=0.9)
+    900
     """
     kind = model.numeric_parameter(parameter)
     if len(target) != 1:

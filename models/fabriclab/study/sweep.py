@@ -37,13 +37,35 @@ def sweep(
     executor: Any = None,
     **axes: Any,
 ) -> pd.DataFrame:
-    """A row for each combination of the values given: `sweep(nic, connections=[256, 4096], policy=["lru", "fifo"])`.
+    """Evaluate a model at every combination of the values given, or at each row of a table.
 
-    `cases`, a DataFrame or a CSV file, gives a case a row; its other columns pass through.
-    `method` is "predict", "simulate" or "check", and `options` go to `simulate`. Every point uses the same
-    `seed`, so a row does not depend on the others, and differences between rows are less noisy.
-    `executor` is a Dask scheduler's address, a Dask client or cluster, or an executor of concurrent.futures.
-    The results are the same with and without it.
+    Parameters
+    ----------
+    model : Model
+        It gives the values of all other parameters.
+    cases : DataFrame or path of a CSV file, optional
+        A case a row. Columns that are no parameters pass through.
+    method : {"predict", "simulate", "check"}, optional
+    seed : int, optional
+        Every point uses the same one, so a row does not depend on the others, and differences are less noisy.
+    options : mapping, optional
+        Arguments for `Model.simulate`.
+    executor : optional
+        A Dask scheduler's address, a Dask client or cluster, or an executor of concurrent.futures.
+        The results are the same with and without it.
+    **axes
+        For each parameter that is to vary, its values.
+
+    Returns
+    -------
+    DataFrame
+        A row a point, with a column for each parameter that varies and for each metric.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.sweep(fl.Queue(service_time=1), arrival_rate=[0.5, 0.8]).wait.round(2).tolist()
+    [1.0, 4.0]
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)

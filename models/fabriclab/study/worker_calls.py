@@ -11,18 +11,18 @@ from typing import Any
 from fabriclab.core.errors import FabriclabError
 
 
-class Shipper:
+class CallPacker:
     def __init__(self) -> None:
         self._version = metadata.version("fabriclab")
         self._modules = [module for name, module in list(sys.modules.items()) if _is_users(name, module)]
 
-    def sent(self, call: Callable[[], Any]) -> Callable[[], tuple[str, Any]]:
+    def pack(self, call: Callable[[], Any]) -> Callable[[], tuple[str, Any]]:
         """The call in a form that the scheduler can open without fabriclab, and that says what a worker lacks."""
         version, parcel = self._version, self._pickled(call)
 
         # Being nested, this is pickled whole. It must use no name of this module.
         def opened() -> tuple[str, Any]:
-            import importlib
+            import importlib.metadata
             import pickle
             import socket
             import traceback
@@ -31,7 +31,7 @@ class Shipper:
 
             worker = f"the worker on {socket.gethostname()}"
             try:
-                if (theirs := importlib.import_module("fabriclab").__version__) != version:
+                if (theirs := importlib.metadata.version("fabriclab")) != version:
                     return f"{worker} has fabriclab {theirs}; install {version} there, as here", None
                 call = pickle.loads(parcel)
             except (ImportError, AttributeError) as error:
@@ -44,7 +44,7 @@ class Shipper:
 
         return opened
 
-    def received(self, reply: tuple[str, Any]) -> Any:
+    def unpack(self, reply: tuple[str, Any]) -> Any:
         """What the call returned, or else it raises what the call raised."""
         lack, parcel = reply
         if lack:

@@ -27,12 +27,32 @@ _ALIKE = 1.5
 def fit(
     model: Model | type[Model], data: Any, /, *, by: str | None = None, free: Iterable[str] | str = (), **fixed: Any
 ) -> Any:
-    """Calibrate a model to `data`: a DataFrame or files, whose columns are named after parameters and metrics.
+    """Calibrate a model to measurements, and test it on points that it did not see.
 
-    The model says which parameters are fitted. `name=value` fixes one, `free` releases others, and the rest keep the
-    model's values. Returns a `Fit`, or with `by` a `Fits` that holds one for each value of that column.
+    Parameters
+    ----------
+    model : Model or a class of model
+        It says which parameters are fitted. The others keep its values.
+    data : DataFrame, or what `read` takes
+        Its columns are named after parameters and metrics. For a `Timestep` it may be the logs of a job.
+    by : str, optional
+        A column, each of whose values is fitted apart.
+    free : str or list of str, optional
+        Further parameters to fit.
+    **fixed
+        Values that are not to be fitted. For a `Timestep`, `measured_on` is a ping-pong of the runs' network.
 
-    For a `Timestep`, `data` may be the logs of a job, and `measured_on=` a ping-pong of the network that it ran on.
+    Returns
+    -------
+    Fit, or with `by` a Fits
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import fabriclab as fl
+    >>> waits = pd.DataFrame({"arrival_rate": [0.1, 0.25, 0.4], "wait": [0.5, 2, 8]})
+    >>> round(fl.fit(fl.Queue, waits).model.service_time, 3)
+    2.0
     """
     return calibrate(model, data, by, free, fixed)
 

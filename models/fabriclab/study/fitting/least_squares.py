@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array
 from fabriclab.study.cases import batches
 
 _REACH = math.log(1000)  # how far beyond its guesses a parameter is sought
@@ -17,7 +17,7 @@ _STEP = 1e-6
 _WORST = 50.0  # stands in for an infinite error, such as that of a saturated queue
 
 
-def signed_errors(predicted: Numeric, measured: Numeric, shares: Any) -> Numeric:
+def signed_errors(predicted: Array, measured: Array, shares: Any) -> Array:
     """The log ratio of the two, or their difference in the columns that are `shares`. `measured` is [row, metric]."""
     tiny = 1e-9 * np.nanmax(measured, axis=0) + 1e-300
     with np.errstate(all="ignore"):
@@ -25,7 +25,7 @@ def signed_errors(predicted: Numeric, measured: Numeric, shares: Any) -> Numeric
 
 
 class Solution(NamedTuple):
-    logs: Numeric
+    logs: Array
     cost: float
 
 
@@ -42,9 +42,9 @@ class Problem:
         # The row of each measurement, in the order of `residuals`.
         self.row_of = np.nonzero(self._present)[0]
         self.everything = np.ones(len(self.row_of), bool)
-        self._guesses: dict[bytes, tuple[Numeric, Numeric]] = {}
+        self._guesses: dict[bytes, tuple[Array, Array]] = {}
 
-    def residuals(self, logs: Numeric) -> Numeric:
+    def residuals(self, logs: Array) -> Array:
         """For each row of `logs`, each measurement's log ratio of model to data, or the difference for a share."""
         values = {name: np.exp(column)[:, None] for name, column in zip(self.free, logs.T, strict=True)}
         predicted = np.empty((len(logs), *self._measured.shape))
@@ -55,11 +55,11 @@ class Problem:
         errors = signed_errors(predicted, self._measured, self._shares)[:, self._present]
         return np.where(np.isfinite(errors), errors, _WORST)
 
-    def jacobian(self, logs: Numeric) -> Numeric:
+    def jacobian(self, logs: Array) -> Array:
         errors = self.residuals(np.vstack([logs, logs + _STEP * np.eye(len(logs))]))
         return (errors[1:] - errors[0]).T / _STEP
 
-    def best(self, used: Numeric) -> Solution:
+    def best(self, used: Array) -> Solution:
         """The fit to the measurements in the mask `used`, which alone also give the starting values."""
         starts, _ = self.guesses(used)
         costs = np.sum(self.residuals(starts)[:, used] ** 2, axis=1)
@@ -71,7 +71,7 @@ class Problem:
                 chosen.append(start)
         return min((self.refine(start, used) for start in chosen), key=lambda solution: solution.cost)
 
-    def refine(self, start: Numeric, used: Numeric, pinned: Sequence[int] = ()) -> Solution:
+    def refine(self, start: Array, used: Array, pinned: Sequence[int] = ()) -> Solution:
         """The nearest minimum, with the parameters at the positions `pinned` left as they start."""
         from scipy.optimize import least_squares  # slow to import, and only fits need it
 
@@ -79,7 +79,7 @@ class Problem:
         low, high = self.guesses(used)[1][:, moving]
         logs = np.array(start, dtype=float)
 
-        def at(values: Numeric) -> Numeric:
+        def at(values: Array) -> Array:
             logs[moving] = values
             return logs
 
@@ -98,7 +98,7 @@ class Problem:
             at(found.x)
         return Solution(logs, float(np.sum(self.residuals(logs[None])[0, used] ** 2)))
 
-    def guesses(self, used: Numeric) -> tuple[Numeric, Numeric]:
+    def guesses(self, used: Array) -> tuple[Array, Array]:
         """The starting points, and the lower and upper bounds of the search, as logarithms."""
         if (key := used.tobytes()) not in self._guesses:
             settings = self.model.settings()

@@ -37,9 +37,27 @@ def percent(error: float) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A calibrated `model`, with an `estimates` entry for each fitted parameter, its `score`, and the `data`.
+    """What `fit` returns: a calibrated model, and how far to trust it.
 
-    `left_out` has, for each row of the data, what a fit that did not see that row predicts.
+    Attributes
+    ----------
+    model : Model
+    estimates : mapping
+        For each fitted parameter, its value, its 95% interval, and why it is in doubt, if it is.
+    score : Score
+        The errors on the points that were fitted, and on points that were left out.
+    conditions : list of str
+        What was fixed or assumed.
+    data : DataFrame
+    left_out : DataFrame
+        For each row of the data, what a fit that did not see that row predicts.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fit = fl.load_fit("alps")
+    >>> type(fit.model).__name__, fit.score.held_out_median < 0.1
+    ('Message', True)
     """
 
     model: Model
@@ -123,7 +141,16 @@ class Fit:
 
 
 class Fits(Mapping[Any, Fit]):
-    """A `Fit` for each value of the column `by`."""
+    """What `fit` returns with `by`: a mapping from each value of that column to its `Fit`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import fabriclab as fl
+    >>> waits = pd.DataFrame({"disk": ["old", "new"], "arrival_rate": [0.25, 0.5], "wait": [2, 1]})
+    >>> {disk: round(fit.model.service_time, 3) for disk, fit in fl.fit(fl.Queue, waits, by="disk").items()}
+    {'old': 2.0, 'new': 1.0}
+    """
 
     def __init__(self, by: str, fits: Mapping[Any, Fit]) -> None:
         self.by, self._fits = by, dict(fits)
@@ -199,7 +226,19 @@ def _presets() -> dict[str, Path]:
 
 
 def presets() -> pd.DataFrame:
-    """The fits that ship with fabriclab, for `load_fit` and `--from`: each with its source and its left-out error."""
+    """List the fits that ship with fabriclab, for `load_fit` and `--from`.
+
+    Returns
+    -------
+    DataFrame
+        Each one's `name` and `model`, its errors on left-out points, and its `source`.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.presets().set_index("name").model["alps"]
+    'message'
+    """
     fits = {name: load_fit(path) for name, path in _presets().items()}
     rows = [
         (
@@ -225,7 +264,23 @@ def is_saved_fit(path: files.PathLike) -> bool:
 
 
 def load_fit(path: files.PathLike) -> Any:
-    """The `Fit` or `Fits` that was saved in a file, or the preset of that name."""
+    """Open a saved fit, or a preset.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `Fit.save` wrote, or a name that `presets` lists.
+
+    Returns
+    -------
+    Fit or Fits
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.load_fit("connectx-5").model.model_name()
+    'rnic'
+    """
     name = os.fspath(path)
     if re.fullmatch(r"[\w-]+", name) and not os.path.isfile(name):  # noqa: PTH113 (pathlib raises on a long word)
         if (word := name.lower().replace("_", "-")) not in _presets():

@@ -1,0 +1,193 @@
+"""What a model declares, and how its parameters are set and read. `Model` adds prediction and simulation."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import sympy as sp
+
+from fabriclab.core.errors import FabriclabError, located, unknown
+from fabriclab.core.formulas import Formula
+from fabriclab.core.parameters import Array, Nested, Number, Numeric, Parameter, Plugin
+from fabriclab.core.traits import Evidence, Fitting, Metric
+
+
+@dataclasses.dataclass(init=False, repr=False, eq=False, frozen=True)
+class Declaration:
+    """A frozen dataclass of checked parameters, with the metrics and the formulas that go with them."""
+
+    metrics: ClassVar[Sequence[Metric]] = ()
+    assumptions: ClassVar[Sequence[str]] = ()
+    evidence: ClassVar[Evidence] = Evidence("unchecked", "The model states no evidence.")
+    fitting: ClassVar[Fitting] = Fitting()
+    usual_axis: ClassVar[str] = ""  # what `explore` plots against, if not the first number
+
+    # What a model writes
+
+    def formulas(self) -> Iterable[Formula]:
+        """The formulas that lead from the parameters' symbols to the metrics'."""
+        raise NotImplementedError(f"{type(self).__name__} has no formulas")
+
+    def check(self) -> None:
+        """Raise FabriclabError if parameters that are each valid do not go together."""
+
+    def caveats(self) -> Iterable[tuple[Numeric, str]]:
+        """Pairs of a condition and what it means for the prediction."""
+        return ()
+
+    def tabulate(self) -> dict[str, pd.DataFrame]:
+        """The prediction's tables."""
+        return {}
+
+    def givens(self) -> dict[sp.Symbol, Numeric]:
+        """The values from which the formulas start. Extend it to bring in a nested model's results."""
+        values = ((kind, getattr(self, name)) for name, kind in self._own().items())
+        return {kind.symbol: value for kind, value in values if isinstance(kind, Number) and value is not None}
+
+    # What a user calls
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update({name: kind.default for name, kind in self._own().items()})
+        self._set(values)
+
+    def replace(self, **values: Any) -> Self:
+        """A copy with other values. None stands for the default, and `**{"a.b": 1}` reaches into a nested model."""
+        other = copy.copy(self)
+        other._set(values)
+        return other
+
+    # What the verbs read
+
+    @classmethod
+    def model_name(cls) -> str:
+        """The name on the command line and in saved fits."""
+        if cls.__module__.startswith("fabriclab."):
+            return re.sub("(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
+        return f"{cls.__module__}:{cls.__qualname__}"
+
+    @classmethod
+    def parameters(cls) -> dict[str, Parameter]:
+        """Every parameter's declaration, with a nested model's under dotted names."""
+        return dict(cls._flat())
+
+    @classmethod
+    @cache
+    def _flat(cls) -> dict[str, Parameter]:
+        flat: dict[str, Parameter] = {}
+        for name, kind in cls._own().items():
+            if not isinstance(kind, Nested):
+                flat[name] = kind
+            if isinstance(kind, Nested | Plugin):
+                flat |= {f"{name}.{inner}": each for inner, each in kind.inner().items()}
+        return flat
+
+    @classmethod
+    def parameter(cls, name: str) -> Parameter:
+        if name not in (parameters := cls._flat()):
+            raise unknown(f"{cls.__name__} parameter", name, parameters)
+        return parameters[name]
+
+    @classmethod
+    def numeric_parameter(cls, name: str) -> Number:
+        if not isinstance(kind := cls.parameter(name), Number):
+            raise FabriclabError(f"{name} is not a number; it takes {kind.valid}")
+        return kind
+
+    @classmethod
+    def metric(cls, name: str) -> Metric:
+        if name not in (metrics := {metric.name: metric for metric in cls.metrics}):
+            raise unknown(f"{cls.__name__} metric", name, metrics)
+        return metrics[name]
+
+    def settings(self) -> dict[str, Any]:
+        """Every parameter's value, under the names of `parameters`. Those of what is not plugged in are None."""
+        return dict.fromkeys(self._flat()) | self.in_use()
+
+    def in_use(self) -> dict[str, Any]:
+        """`settings`, without the parameters of what is not plugged in."""
+        flat: dict[str, Any] = {}
+        for name, kind in self._own().items():
+            value = getattr(self, name)
+            if not isinstance(kind, Nested):
+                flat[name] = kind.cell(value) if isinstance(kind, Plugin) else value
+            if isinstance(value, Declaration):
+                flat |= {f"{name}.{inner}": each for inner, each in value.in_use().items()}
+        return {name: value for name, value in flat.items() if name in self._flat()}
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        """The shape to which the parameters broadcast: () for a single point."""
+        return np.broadcast_shapes(*(value.shape for value in self._arrays().values()))
+
+    def points(self) -> Iterator[Self]:
+        """The model at each point of its arrays in turn."""
+        arrays = {name: np.broadcast_to(value, self.array_shape) for name, value in self._arrays().items()}
+        for index in np.ndindex(self.array_shape):
+            values = {name: float(array[index]) for name, array in arrays.items()}
+            counts = [
+                name for name, value in values.items() if self.numeric_parameter(name).whole and value.is_integer()
+            ]
+            yield self.relaxed(values | {name: int(values[name]) for name in counts})
+
+    def relaxed(self, values: Mapping[str, Any]) -> Self:
+        """A copy with unchecked values, for searches that pass between whole numbers."""
+        other = copy.copy(self)
+        for name, value in values.items():
+            outer, dot, inner = name.partition(".")
+            vars(other)[outer] = getattr(other, outer).relaxed({inner: value}) if dot else value
+        return other
+
+    # The machinery
+
+    @classmethod
+    @cache
+    def _own(cls) -> dict[str, Parameter]:
+        return {field.name: field.metadata["parameter"] for field in dataclasses.fields(cls)}
+
+    def _givens_at_a_point(self) -> dict[sp.Symbol, Numeric]:
+        if self.array_shape:
+            raise FabriclabError(f"this needs a single point, but the model holds arrays: {self!r}")
+        return self.givens()
+
+    def _arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in self.in_use().items() if isinstance(value, np.ndarray)}
+
+    def _set(self, values: Mapping[str, Any]) -> None:
+        own = self._own()
+        inner_values: dict[str, dict[str, Any]] = {}
+        for name, value in values.items():
+            kind = own.get(name) or self.parameter(name)
+            outer, dot, inner = name.partition(".")
+            if dot:
+                inner_values.setdefault(outer, {})[inner] = value
+            elif not (isinstance(kind, Plugin) and isinstance(value, str) and value == kind.cell(getattr(self, name))):
+                with located(name):
+                    vars(self)[name] = kind.default if value is None else kind.parse(value)
+        for outer, inner_value in inner_values.items():
+            with located(outer):
+                vars(self)[outer] = self._inner_with(outer, inner_value)
+        try:
+            _ = self.array_shape
+        except ValueError:
+            shapes = ", ".join(f"{name} {value.shape}" for name, value in self._arrays().items())
+            raise FabriclabError(f"the arrays do not broadcast together: {shapes}; `sweep` makes a grid") from None
+        self.check()
+
+    def _inner_with(self, name: str, values: Mapping[str, Any]) -> Any:
+        kind, inner = self._own()[name], getattr(self, name)
+        given = {key: value for key, value in values.items() if value is not None}
+        if isinstance(kind, Plugin) and inner is None and given:
+            if len(kind.classes) > 1:
+                raise FabriclabError(f"{next(iter(given))} is given, so say which {name} it is: {kind.valid}")
+            inner = kind.classes[0]()
+        if inner is None:
+            return None
+        defaults = {key: self.parameter(f"{name}.{key}").default for key in values if key in inner.parameters()}
+        # Where the host has no default of its own, the inner model knows best what None means.
+        defaults = {key: None if value is inner.parameter(key).default else value for key, value in defaults.items()}
+        return inner.replace(**defaults | given)
