@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import inner
+from fabriclab.engine.jit import subroutine
 from fabriclab.engine.records import LIST, Record, i8, record, u4
 
 LANES = 3
@@ -36,7 +36,7 @@ def enlarged(agenda: Agenda, room: int) -> Agenda:
     return agenda._replace(events=events, heap=np.concatenate([agenda.heap, np.zeros(room, u4)]))
 
 
-@inner
+@subroutine
 def append(items: Array, queue: Record, index: int) -> None:
     items[index].next = 0
     if queue.first:
@@ -46,14 +46,14 @@ def append(items: Array, queue: Record, index: int) -> None:
     queue.last = index
 
 
-@inner
+@subroutine
 def pop(items: Array, queue: Record) -> int:
     index = queue.first
     queue.first = items[index].next
     return index
 
 
-@inner
+@subroutine
 def new_event(agenda: Agenda) -> int:
     tally = agenda.tally[0]
     index = u4(tally.free)
@@ -61,19 +61,19 @@ def new_event(agenda: Agenda) -> int:
     return index
 
 
-@inner
+@subroutine
 def free_event(agenda: Agenda, index: int) -> None:
     tally = agenda.tally[0]
     agenda.events[index].next, tally.free, tally.spare = tally.free, index, tally.spare + 1
 
 
-@inner
+@subroutine
 def _before(agenda: Agenda, one: int, other: int) -> bool:
     a, b = agenda.events[one], agenda.events[other]
     return (a.time < b.time) | ((a.time == b.time) & (a.order < b.order))
 
 
-@inner
+@subroutine
 def put(agenda: Agenda, index: int, time: int, lane: int) -> None:
     """Queue an event behind all that are due at the same time."""
     tally = agenda.tally[0]
@@ -82,7 +82,7 @@ def put(agenda: Agenda, index: int, time: int, lane: int) -> None:
     put_back(agenda, index, time, lane)
 
 
-@inner
+@subroutine
 def put_back(agenda: Agenda, index: int, time: int, lane: int) -> None:
     """Queue an event that keeps its place among those of the same time."""
     agenda.events[index].time = time
@@ -98,7 +98,7 @@ def put_back(agenda: Agenda, index: int, time: int, lane: int) -> None:
     agenda.heap[at] = index
 
 
-@inner
+@subroutine
 def take(agenda: Agenda) -> int:
     """The earliest event, or 0 if there is none."""
     best, where = (agenda.heap[1] if agenda.tally[0].heaped else u4(0)), LANES
@@ -113,7 +113,7 @@ def take(agenda: Agenda) -> int:
     return best
 
 
-@inner
+@subroutine
 def _drop_top(agenda: Agenda) -> None:
     heap, size = agenda.heap, agenda.tally[0].heaped - 1
     last, at = heap[u4(size + 1)], u4(1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
-from fabriclab.engine.jit import inner, inner_part, part
+from fabriclab.engine.jit import kernel, subroutine
 from fabriclab.engine.records import LIST, Record, i8, record, u4
 from fabriclab.engine.schedule_kernels import (
     END_OF_TIME,
@@ -64,29 +64,29 @@ class World(NamedTuple):
     clock: Array
 
 
-@inner
+@subroutine
 def _cost(world: World, message: Record) -> Record:
     return costs_of(world, message, is_remote(world, message))
 
 
-@inner
+@subroutine
 def _flight(world: World, message: Record) -> int:
     cost = _cost(world, message)
     return cost.overhead + cost.latency + world.latencies[message.route]
 
 
-@inner
+@subroutine
 def _asks(world: World, message: Record) -> bool:
     return world.handshake and message.size > world.eager_limit
 
 
-@inner
+@subroutine
 def _queue_as(world: World, index: int, kind: int, time: int) -> None:
     world.agenda.events[index].kind = kind
     put(world.agenda, index, time, WIRE)
 
 
-@inner
+@subroutine
 def _send(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who, now = event.rank, event.time
@@ -113,7 +113,7 @@ def _send(world: World, index: int) -> None:
         complete(world, who)
 
 
-@inner
+@subroutine
 def _receive(world: World, index: int, now: int) -> None:
     message = world.agenda.events[index]
     who, cost = message.rank, _cost(world, message)
@@ -123,7 +123,7 @@ def _receive(world: World, index: int, now: int) -> None:
     complete(world, who)
 
 
-@inner_part
+@subroutine(inline=False)
 def _match(world: World, index: int, now: int) -> None:
     message = world.agenda.events[index]
     rank, cost = world.ranks[message.rank], _cost(world, message)
@@ -137,7 +137,7 @@ def _match(world: World, index: int, now: int) -> None:
         _queue_as(world, index, READY, now + _flight(world, message))
 
 
-@inner
+@subroutine
 def _arrive(world: World, index: int, now: int) -> None:
     message = world.agenda.events[index]
     if message.kind == LANDED and message.size > world.eager_limit:
@@ -148,7 +148,7 @@ def _arrive(world: World, index: int, now: int) -> None:
         append(world.agenda.events, world.ranks[message.rank].unexpected, index)
 
 
-@inner
+@subroutine
 def _flow(world: World, index: int, now: int) -> None:
     """If sends go in turn, those of one step flow together, and a later step's wait in the outbox."""
     message = world.agenda.events[index]
@@ -175,7 +175,7 @@ def _flow(world: World, index: int, now: int) -> None:
         _flowed(world, index, now)
 
 
-@inner_part
+@subroutine(inline=False)
 def _flowed(world: World, index: int, now: int) -> None:
     events = world.agenda.events
     message, cost = events[index], _cost(world, events[index])
@@ -191,7 +191,7 @@ def _flowed(world: World, index: int, now: int) -> None:
         complete(world, message.peer)
 
 
-@inner
+@subroutine
 def _handle(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who, now, kind = event.rank, event.time, event.kind
@@ -213,13 +213,13 @@ def _handle(world: World, index: int) -> None:
             before, early = next_match(world, who, before)
 
 
-@part
+@kernel(allocates=False)
 def add_endless(sharing: Sharing, starts: Array, links: Array, costs: Array) -> None:
     for at in range(len(starts) - 1):
         add(sharing, 0, float("inf"), links[starts[at] : starts[at + 1]], costs[starts[at] : starts[at + 1]], 0)
 
 
-@part
+@kernel(allocates=False)
 def advance(world: World, events: int) -> int:
     """Do so much work, or until something needs more room. Returns the time, or -1 if nothing is left."""
     sharing, counts, now = world.sharing, world.sharing.counts[0], world.clock[0]

@@ -1,4 +1,8 @@
-"""The decorator of Numba kernels. Only modules of kernels import it, and only when a simulation starts."""
+"""How this package compiles with Numba. Only modules of kernels import it, so Numba loads at their first use.
+
+There are two decorators. Python can call a `kernel`, and only compiled code can call a `subroutine`. In both, division
+by zero gives an infinity or NaN, as in NumPy, and raises nothing.
+"""
 
 import hashlib
 import os
@@ -7,7 +11,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numba
 import numba.extending
@@ -38,51 +42,63 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def _compile(function: _Function, compiler: Any = None, **options: Any) -> _Function:
+def _compile_with_cache(function: _Function, compiler: Callable[..., Any], **options: object) -> _Function:
+    """Only the package's own functions are cached, since a user's sources are not in the cache's key."""
     folder = cache_folder()
     # The setting is global and read at decoration: restore it for the user's own Numba code.
     with _setting_cache_folder:
         before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
         try:
-            cache = folder is not None and function.__module__.startswith("fabriclab.")
-            return (compiler or partial(numba.njit, nogil=True))(cache=cache, error_model="numpy", **options)(function)
+            cached = folder is not None and function.__module__.startswith("fabriclab.")
+            return compiler(cache=cached, error_model="numpy", **options)(function)
         finally:
             numba.config.CACHE_DIR = before
 
 
-def callback(function: _Function, signature: Any) -> Any:
-    """A function that a kernel takes as an argument. One compiled kernel serves all with the same signature."""
-    return _compile(function, partial(numba.cfunc, signature))
+@overload
+def kernel(function: _Function, /) -> _Function: ...
+@overload
+def kernel(*, allocates: bool = True, inline: bool = False) -> Callable[[_Function], _Function]: ...
+def kernel(function: Any = None, /, *, allocates: bool = True, inline: bool = False) -> Any:
+    """Compile a function at its first call, keep the result on disk, and release the GIL while it runs.
+
+    `allocates=False` promises that the function makes no array. Numba then counts no references, which is otherwise
+    the main cost of passing a tuple of arrays. `inline=True` copies the function into each kernel that calls it.
+    """
+    options: dict[str, object] = {} if allocates else {"_nrt": False}
+    if inline:
+        # Numba's own inlining also removes the reference counting around a call. With none to remove, LLVM's will do.
+        options |= {"inline": "always"} if allocates else {"forceinline": True}
+    decorate = partial(_compile_with_cache, compiler=numba.njit, nogil=True, **options)
+    return decorate(function) if function else decorate
 
 
-def kernel(function: _Function) -> _Function:
-    """Compile on the first call, and release the GIL."""
-    return _compile(function)
+@overload
+def subroutine(function: _Function, /) -> _Function: ...
+@overload
+def subroutine(*, inline: bool = True) -> Callable[[_Function], _Function]: ...
+def subroutine(function: Any = None, /, *, inline: bool = True) -> Any:
+    """Compile a function that makes no array and that only compiled code calls. It is cached as part of its caller.
+
+    It gets no entry point for Python, which would take longer to compile than the function itself. Give `inline=False`
+    to one that is long and has several callers.
+    """
+    decorate = numba.njit(
+        error_model="numpy", _nrt=False, forceinline=inline, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+    return decorate(function) if function else decorate
 
 
-def lean(function: _Function) -> _Function:
-    """A kernel, or a part of one, that allocates nothing. It counts no references, so tuples of arrays pass freely."""
-    return _compile(function, _nrt=False, forceinline=True)
+def compile_callback(function: Callable[..., object], signature: object) -> Any:
+    """Compile a function that a kernel takes as an argument. One compiled kernel serves all with this signature."""
+    return _compile_with_cache(function, partial(numba.cfunc, signature))
 
 
-def part(function: _Function) -> _Function:
-    """As `lean`, but called and not inlined, for what is long and has several callers."""
-    return _compile(function, _nrt=False)
+def compile_formula(function: _Function) -> _Function:
+    """Compile a function that SymPy wrote, and let the compiler rearrange its arithmetic.
 
-
-def inner(function: _Function, inline: bool = True) -> _Function:
-    """As `lean`, for what only kernels call. Python's way in would take longer to compile than the function does."""
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="numpy", _nrt=False, forceinline=inline, **unwrapped)
-
-
-def inner_part(function: _Function) -> _Function:
-    """As `inner`, but called and not inlined."""
-    return inner(function, inline=False)
-
-
-def generated(function: Any) -> Any:
-    """A part of a kernel that SymPy wrote. It has no file, so it is cached inside the kernel that calls it."""
+    It has no source file, so it is cached as part of the kernel that calls it.
+    """
     return numba.njit(function, error_model="numpy", forceinline=True, fastmath={"arcp", "contract", "reassoc", "afn"})
 
 
@@ -95,8 +111,3 @@ def _count_trailing_zeros(typing_context: Any, mask: Any) -> Any:
 
 # The position of an integer's lowest set bit, in one instruction. The integer must not be 0.
 lowest_bit: Callable[[int], int] = numba.extending.intrinsic(_count_trailing_zeros)
-
-
-def helper(function: _Function) -> _Function:
-    """A part of a kernel. It is inlined, since a call would count references to each array that it is passed."""
-    return _compile(function, inline="always")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
-from fabriclab.engine.jit import inner, inner_part, part
+from fabriclab.engine.jit import kernel, subroutine
 from fabriclab.engine.records import LIST, Record, i8, record, u4
 from fabriclab.engine.schedule_kernels import (
     END_OF_TIME,
@@ -53,7 +53,7 @@ class World(NamedTuple):
     handshake: bool
 
 
-@inner
+@subroutine
 def _transmit(world: World, index: int, kind: int, start: int, cost: Record) -> None:
     """The event becomes a message on its way to the peer."""
     event = world.agenda.events[index]
@@ -62,7 +62,7 @@ def _transmit(world: World, index: int, kind: int, start: int, cost: Record) -> 
     put(world.agenda, index, start + cost.overhead + cost.latency + flight, WIRE)
 
 
-@inner
+@subroutine
 def _send(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who, now = event.rank, event.time
@@ -86,7 +86,7 @@ def _send(world: World, index: int) -> None:
         complete(world, who)
 
 
-@inner_part
+@subroutine(inline=False)
 def _match(world: World, index: int, now: int) -> None:
     """A message that has been taken in meets its receive."""
     message = world.agenda.events[index]
@@ -106,7 +106,7 @@ def _match(world: World, index: int, now: int) -> None:
     complete(world, max(who, sender) if waiting else who)
 
 
-@inner
+@subroutine
 def _post(world: World, who: int, now: int) -> None:
     """Post the step's receives, and match those whose messages came first."""
     post(world, who)
@@ -116,14 +116,14 @@ def _post(world: World, who: int, now: int) -> None:
         before, index = next_match(world, who, before)
 
 
-@inner
+@subroutine
 def _ready_for(world: World, message: Record) -> int:
     rank = world.ranks[message.rank]
     uses_nic = message.kind == MESSAGE and is_remote(world, message)
     return max(rank.cpu, world.nics[rank.node].receiving) if uses_nic else rank.cpu
 
 
-@inner
+@subroutine
 def _arrive(world: World, index: int) -> None:
     """Of the messages that wait for a busy rank, only the one in `front` is on the agenda. Its inbox has the rest."""
     events = world.agenda.events
@@ -139,7 +139,7 @@ def _arrive(world: World, index: int) -> None:
         put_back(world.agenda, index, max(now, _ready_for(world, events[index])), RETRY)
 
 
-@inner
+@subroutine
 def _take_in(world: World, index: int) -> None:
     message = world.agenda.events[index]
     who, now, size = message.rank, message.time, message.size
@@ -170,7 +170,7 @@ def _take_in(world: World, index: int) -> None:
         append(world.agenda.events, rank.unexpected, index)
 
 
-@inner
+@subroutine
 def _land(world: World, index: int) -> None:
     """What the CPU copies overlaps the payload's arrival, so it begins that much before the last byte is in."""
     payload = world.agenda.events[index]
@@ -183,7 +183,7 @@ def _land(world: World, index: int) -> None:
     put(world.agenda, index, start + for_bytes(payload.size, max(cost.gap_per_byte - cost.overhead_per_byte, 0)), RETRY)
 
 
-@inner
+@subroutine
 def _drained(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who = event.rank
@@ -192,7 +192,7 @@ def _drained(world: World, index: int) -> None:
     complete(world, who)
 
 
-@part
+@kernel(allocates=False)
 def advance(world: World, events: int) -> int:
     """Play so many events, or until the agenda needs more room. Returns the time, or -1 if nothing is left."""
     now = 0

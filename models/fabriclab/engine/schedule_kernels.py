@@ -3,7 +3,7 @@
 from typing import Any
 
 from fabriclab.engine.agenda_kernels import free_event, new_event, put, put_back
-from fabriclab.engine.jit import inner, inner_part, part
+from fabriclab.engine.jit import kernel, subroutine
 from fabriclab.engine.records import LIST, Record, i8, u1, u4
 from fabriclab.engine.schedule import NOBODY
 
@@ -20,12 +20,12 @@ RANK_FIELDS = (
 World = Any  # a transport's own, with an agenda, rows, moves, ranks, costs, work and loops
 
 
-@inner
+@subroutine
 def is_remote(world: World, event: Record) -> bool:
     return world.ranks[event.rank].node != world.ranks[event.peer].node
 
 
-@inner
+@subroutine
 def costs_of(world: World, event: Record, remote: bool) -> Record:
     regime = u4(0)
     while regime + 1 < world.costs.shape[1] and world.costs[u4(remote), u4(regime + 1)].min_size <= event.size:
@@ -33,19 +33,19 @@ def costs_of(world: World, event: Record, remote: bool) -> Record:
     return world.costs[u4(remote), regime]
 
 
-@inner
+@subroutine
 def for_bytes(size: int, per_byte: float) -> int:
     return i8(max(size - 1, 0) * per_byte + 0.5)
 
 
-@inner
+@subroutine
 def queue(world: World, kind: int, who: int, time: int) -> None:
     index = new_event(world.agenda)
     world.agenda.events[index].kind, world.agenda.events[index].rank = kind, who
     put(world.agenda, index, time, OWN)
 
 
-@inner
+@subroutine
 def _next_step(world: World, who: int) -> bool:
     """Move to the rank's next step, which may be empty. False at the end of the schedule."""
     rank = world.ranks[who]
@@ -60,7 +60,7 @@ def _next_step(world: World, who: int) -> bool:
     return rank.loop < world.loops
 
 
-@inner_part
+@subroutine(inline=False)
 def _begin(world: World, who: int) -> None:
     """Queue the operations of the rank's next step that has any."""
     rank = world.ranks[who]
@@ -85,27 +85,27 @@ def _begin(world: World, who: int) -> None:
             return
 
 
-@inner
+@subroutine
 def complete(world: World, who: int) -> None:
     world.ranks[who].unfinished -= 1
     if not world.ranks[who].unfinished:
         _begin(world, who)
 
 
-@inner
+@subroutine
 def _peer(world: World, first: int, drift: int) -> int:
     peer, count = first + drift, len(world.ranks)
     return peer if 0 <= peer < count else peer % count
 
 
-@inner
+@subroutine
 def is_expected(world: World, message: Record) -> bool:
     rank = world.ranks[message.rank]
     in_step = rank.posted == message.step and rank.expected > 0
     return in_step and (rank.source == NOBODY or rank.source == message.peer)
 
 
-@inner
+@subroutine
 def address(world: World, event: Record) -> None:
     """The event becomes its rank's next send."""
     rank = world.ranks[event.rank]
@@ -117,7 +117,7 @@ def address(world: World, event: Record) -> None:
     event.kind, event.size, event.step = SEND, move.size, rank.step
 
 
-@inner
+@subroutine
 def sent(world: World, who: int) -> None:
     rank = world.ranks[who]
     rank.unsent, rank.send_repeat = rank.unsent - 1, rank.send_repeat + 1
@@ -125,7 +125,7 @@ def sent(world: World, who: int) -> None:
         queue(world, SEND, who, rank.cpu)
 
 
-@inner
+@subroutine
 def post(world: World, who: int) -> None:
     """Post the receives of the rank's step."""
     rank = world.ranks[who]
@@ -134,7 +134,7 @@ def post(world: World, who: int) -> None:
     rank.source = NOBODY if row.at_once else _peer(world, first, -rank.repeat * row.drift)
 
 
-@inner
+@subroutine
 def next_match(world: World, who: int, before: int) -> tuple[int, int]:
     """Unlink the first message after `before` that came early and is now expected. Returns the one before, and it."""
     rank, events = world.ranks[who], world.agenda.events
@@ -153,7 +153,7 @@ def next_match(world: World, who: int, before: int) -> tuple[int, int]:
     return before, u4(0)
 
 
-@inner
+@subroutine
 def compute(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who, now = event.rank, event.time
@@ -167,7 +167,7 @@ def compute(world: World, index: int) -> None:
     _begin(world, who)
 
 
-@part
+@kernel(allocates=False)
 def start(world: World) -> None:
     for who in range(len(world.ranks)):
         _begin(world, u4(who))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fabriclab.core.parameters import Array
 from fabriclab.engine.agenda_kernels import Agenda, empty_agenda, enlarged, free_event, new_event, put_back, take
-from fabriclab.engine.jit import inner, inner_part
+from fabriclab.engine.jit import subroutine
 from fabriclab.engine.records import f8, i8, record, u1, u4
 
 NEVER = 2**62
@@ -52,7 +52,7 @@ def with_room(sharing: Sharing, flows: int, uses: int) -> Sharing:
     return sharing
 
 
-@inner
+@subroutine
 def _touch(sharing: Sharing, link: int) -> None:
     if not sharing.links.events[link].touched:
         sharing.links.events[link].touched = True
@@ -60,7 +60,7 @@ def _touch(sharing: Sharing, link: int) -> None:
         sharing.counts[0].touched += 1
 
 
-@inner_part
+@subroutine(inline=False)
 def add(sharing: Sharing, owner: int, size: float, links: Array, costs: Array, now: int) -> None:
     """A flow of so many bytes, which may be infinite, over at least one link."""
     index, counts, uses = new_event(sharing.flows), sharing.counts[0], sharing.uses.events
@@ -79,7 +79,7 @@ def add(sharing: Sharing, owner: int, size: float, links: Array, costs: Array, n
         _touch(sharing, use.link)
 
 
-@inner
+@subroutine
 def remove(sharing: Sharing, slot: int) -> int:
     """Returns the flow's owner. The last flow takes its slot."""
     index, counts, uses = sharing.active[slot], sharing.counts[0], sharing.uses.events
@@ -101,7 +101,7 @@ def remove(sharing: Sharing, slot: int) -> int:
     return sharing.flows.events[index].owner
 
 
-@inner
+@subroutine
 def _gather(sharing: Sharing) -> None:
     """Spread from the touched links to all that flows join to them, and queue each by the rate that would fill it."""
     uses, counts, done = sharing.uses.events, sharing.counts[0], 0
@@ -125,7 +125,7 @@ def _gather(sharing: Sharing) -> None:
     counts.touched = 0
 
 
-@inner
+@subroutine
 def _fix(sharing: Sharing, index: int, rate: float, now: int) -> None:
     flow = sharing.flows.events[index]
     flow.left = max(flow.left - flow.rate * (now - flow.updated), 0.0)
@@ -137,7 +137,7 @@ def _fix(sharing: Sharing, index: int, rate: float, now: int) -> None:
         link.room, link.cost, link.rising = link.room - rate * use.cost, link.cost - use.cost, link.rising - 1
 
 
-@inner_part
+@subroutine(inline=False)
 def share(sharing: Sharing, now: int) -> None:
     """Raise the rates together, and fix those of each link as it fills. Then find when a flow is next `due`."""
     _gather(sharing)

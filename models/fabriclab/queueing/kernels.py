@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.jit import kernel
 
 STATE = np.dtype([("now", float), ("all_free_at", float), ("oldest", np.int64)])
 Floats = NDArray[np.float64]
 
 
-@helper
+@kernel(inline=True)
 def _replace_earliest(heap: Floats, time: float) -> None:
     parent = 0
     while 2 * parent + 1 < len(heap):

@@ -7,7 +7,7 @@ import numba
 
 from fabriclab.congestion.inputs.schemes import KNOBS, SENDER, Law, Scheme
 from fabriclab.core.errors import FabriclabError
-from fabriclab.engine.jit import callback
+from fabriclab.engine.jit import compile_callback
 
 _SIGNATURE = numba.void(numba.from_dtype(SENDER), numba.from_dtype(KNOBS), numba.float64)
 
@@ -15,7 +15,7 @@ _SIGNATURE = numba.void(numba.from_dtype(SENDER), numba.from_dtype(KNOBS), numba
 @cache
 def _compiled(law: Law) -> Any:
     try:
-        return callback(law, _SIGNATURE)
+        return compile_callback(law, _SIGNATURE)
     except numba.core.errors.NumbaError as error:
         raise FabriclabError(f"Numba cannot compile {law.__name__}: {error}") from None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import lean
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import LIST, Record, i4, i8, record, u4
 
 NEVER = 2**62
@@ -51,7 +51,7 @@ class Net(NamedTuple):
     keys: Array  # each port's time in it
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def new_packet(net: Net, kind: int, size: int) -> int:
     state = net.state[0]
     index = u4(state.free)
@@ -61,13 +61,13 @@ def new_packet(net: Net, kind: int, size: int) -> int:
     return index
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def free_packet(net: Net, index: int) -> None:
     state = net.state[0]
     net.packets[index].next, state.free, state.spare = state.free, index, state.spare + 1
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def set_timer(net: Net, port: int, time: int) -> None:
     if net.keys[port] == time:
         return
@@ -79,7 +79,7 @@ def set_timer(net: Net, port: int, time: int) -> None:
         net.tournament[node] = right if net.keys[right] < net.keys[left] else left
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def sending_time(state: Record, size: float, rate: float) -> int:
     """Rounded down to the clock's tick."""
     return max(1, i8(size * 1e12 / (rate * state.tick) + 1e-6)) * state.tick

@@ -6,7 +6,7 @@ import numpy as np
 
 from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import record
 
 # Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
@@ -17,7 +17,7 @@ LINK = record(
 )
 
 
-@helper
+@kernel(inline=True)
 def _at(history: Array, step: float) -> float:
     """A quantity between steps, and 0 before the first."""
     if step <= 0:
@@ -26,7 +26,7 @@ def _at(history: Array, step: float) -> float:
     return history[whole] + (history[whole + 1] - history[whole]) * (step - whole)
 
 
-@helper
+@kernel(inline=True)
 def _mark_chance(link: Any, queue: float) -> float:
     if queue > link.ecn_max:
         return 1.0

@@ -17,13 +17,13 @@ from fabriclab.congestion.kernels.events import (
     Net,
 )
 from fabriclab.engine.agenda_kernels import append, pop
-from fabriclab.engine.jit import kernel, lean
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record, u4
 
 Laws = Any  # a scheme's on_ack and catch_up
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _transmit(net: Net, port_index: int, index: int) -> None:
     state, port, packet = net.state[0], net.ports[port_index], net.packets[index]
     state.order += 1
@@ -42,7 +42,7 @@ def _transmit(net: Net, port_index: int, index: int) -> None:
 # Switches
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _signal(net: Net, port_index: int, kind: int) -> None:
     """Tell the neighbour to pause or resume. The frame goes before all that waits."""
     port, index = net.ports[port_index], events.new_packet(net, kind, PAUSE_FRAME)
@@ -53,7 +53,7 @@ def _signal(net: Net, port_index: int, kind: int) -> None:
         _transmit(net, port_index, index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _admit(net: Net, ingress: int, size: int) -> None:
     state, port = net.state[0], net.ports[ingress]
     switch, beyond = net.switches[port.switch], port.held + size - RESERVE
@@ -69,7 +69,7 @@ def _admit(net: Net, ingress: int, size: int) -> None:
         _signal(net, ingress, PAUSE)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _release(net: Net, ingress: int, size: int) -> None:
     port = net.ports[ingress]
     switch, from_headroom = net.switches[port.switch], min(port.headroom, size)
@@ -82,14 +82,14 @@ def _release(net: Net, ingress: int, size: int) -> None:
             _signal(net, ingress, RESUME)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _stamp(net: Net, index: int, hop: int, port_index: int) -> None:
     """Copy a port's record of its latest departure into a packet."""
     port, stamp = net.ports[port_index], net.stamps[index, hop]
     stamp[TIME], stamp[BYTES], stamp[QUEUE] = port.stamp_time, port.stamp_bytes, port.stamp_queue
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _forward(net: Net, port_index: int, rng: Any) -> None:
     state, port = net.state[0], net.ports[port_index]
     if port.paused or not port.normal.first:
@@ -117,7 +117,7 @@ def _forward(net: Net, port_index: int, rng: Any) -> None:
 # Hosts
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _send(net: Net, port_index: int, laws: Laws) -> None:
     """Send for the first flow in turn that its pacing and its window allow, or else wait for the earliest."""
     state, knobs, port = net.state[0], net.knobs[0], net.ports[port_index]
@@ -149,7 +149,7 @@ def _send(net: Net, port_index: int, laws: Laws) -> None:
     _transmit(net, port_index, index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _acknowledge(net: Net, port: Record, index: int) -> None:
     """A data packet turns into its own ACK, and so echoes its stamps."""
     packet = net.packets[index]
@@ -161,7 +161,7 @@ def _acknowledge(net: Net, port: Record, index: int) -> None:
     append(net.packets, port.urgent, index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _hear(net: Net, index: int, laws: Laws) -> None:
     state, knobs, packet = net.state[0], net.knobs[0], net.packets[index]
     flow, sender = net.flows[packet.flow], net.senders[packet.flow]
@@ -185,7 +185,7 @@ def _hear(net: Net, index: int, laws: Laws) -> None:
     events.free_packet(net, index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _note(state: Record, rate: float, saw: int) -> None:
     """Follow the first flow: the area under its rate, when it hears of the onset, and when it slows."""
     state.rate_area += state.noted_rate * (state.now - state.noted)
@@ -199,7 +199,7 @@ def _note(state: Record, rate: float, saw: int) -> None:
 # Events
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _arrive(net: Net, index: int, laws: Laws) -> int:
     """A packet has fully reached the far end of its link. Returns the port that may now have work."""
     state, packet = net.state[0], net.packets[index]
@@ -231,7 +231,7 @@ def _arrive(net: Net, index: int, laws: Laws) -> int:
     return ingress
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _next_event(net: Net, laws: Laws, until: int) -> int:
     """Carry out the earliest event, ties in the order made. Returns its port, or 0 if none is due by then."""
     state = net.state[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import lean
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record, i4, i8, record, u4
 from fabriclab.mesh.inputs.grid import CHANNELS, INJECT
 from fabriclab.mesh.kernels import routers
@@ -37,7 +37,7 @@ class Cores(NamedTuple):
     shares: Array
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _random(core: Record) -> float:
     """SplitMix64 (Steele, Lea and Flood, 2014), as a float from 0 to just under 1.
 
@@ -49,13 +49,13 @@ def _random(core: Record) -> float:
     return i8((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _trials(core: Record, chance: float) -> float:
     """Cycles until the first that succeeds. A chance above 1 gives less than a cycle, and so a growing backlog."""
     return 1 / chance if chance >= 1 else 1 + np.floor(math.log(1 - _random(core)) / math.log1p(-chance))
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _gap(rules: Record, core: Record) -> float:
     """Cycles from one packet to the next. An on/off source was on as it created the last."""
     rate = core.rate
@@ -68,13 +68,13 @@ def _gap(rules: Record, core: Record) -> float:
             return gap
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def start_steady(cores: Cores) -> None:
     for core in cores.cores:
         core.due = _trials(core, core.rate) - 1 if core.rate else math.inf
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _destination(fabric: Fabric, cores: Cores, node: int) -> int:
     state, rules, here = fabric.state[0], cores.rules[0], fabric.routers[u4(node)]
     core = cores.cores[u4(node)]
@@ -99,7 +99,7 @@ def _destination(fabric: Fabric, cores: Cores, node: int) -> int:
     return int(_random(core) * len(cores.cores))
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _start_packet(fabric: Fabric, cores: Cores, node: int) -> None:
     state, rules, core, flit = fabric.state[0], cores.rules[0], cores.cores[u4(node)], cores.flits[u4(node)]
     target = fabric.routers[node if state.radius else _destination(fabric, cores, node)]
@@ -115,7 +115,7 @@ def _start_packet(fabric: Fabric, cores: Cores, node: int) -> None:
         core.due += _gap(rules, core)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _inject(fabric: Fabric, cores: Cores, node: int) -> None:
     core, index = cores.cores[u4(node)], node * CHANNELS + INJECT
     channel, multicast, is_head = fabric.channels[u4(index)], fabric.state[0].radius > 0, core.flits_left == 0
@@ -134,7 +134,7 @@ def _inject(fabric: Fabric, cores: Cores, node: int) -> None:
     routers.send(fabric, index, core.lane, cores.flits[u4(node)])
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def advance(fabric: Fabric, cores: Cores, until: int) -> bool:
     """Step to that cycle, or until the log is nearly full. Returns whether a burst has ended."""
     state, rules, nodes = fabric.state[0], cores.rules[0], len(cores.cores)

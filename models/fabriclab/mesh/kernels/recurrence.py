@@ -9,7 +9,7 @@ import sympy as sp
 
 from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import generated, kernel, lean
+from fabriclab.engine.jit import compile_formula, kernel
 from fabriclab.engine.records import record
 from fabriclab.mesh.formulas import channel as f
 from fabriclab.mesh.inputs.grid import EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
@@ -38,7 +38,7 @@ def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Seque
     body, results, arguments = (
         sp.sympify(each).xreplace(names) for each in (tuple(steps), tuple(outputs), tuple(inputs))
     )
-    return generated(
+    return compile_formula(
         sp.lambdify(
             arguments, tuple(results), ["math", {"math": math}], cse=lambda last: (body, last), docstring_limit=0
         )
@@ -61,7 +61,7 @@ _source = _function(
 )
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Array) -> Any:
     d = fresh = mixing = blocking = time = extra = most = 0.0
     for port in range(PORTS):
@@ -74,12 +74,12 @@ def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Arr
     return d, fresh, mixing, blocking, time, extra, most
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _keep(channel: Any, values: Any) -> None:
     channel.s, channel.e, channel.kappa, channel.tau, channel.rho, channel.stall, channel.wait = values
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _visit(fixed: Any, rate: float, channel: Any, turns: Array, outputs: Array) -> None:
     if channel.flow:
         sums = _over_turns(fixed, rate, channel.flow, turns, outputs)

@@ -6,7 +6,7 @@ Sets of ports and of lanes are bit masks.
 from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import lean, lowest_bit
+from fabriclab.engine.jit import kernel, lowest_bit
 from fabriclab.engine.records import Record, i4, i8, record, u1, u2, u4
 from fabriclab.mesh.inputs.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, WEST
 
@@ -39,14 +39,14 @@ class Fabric(NamedTuple):
     busy: Array
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def first_from(mask: int, pointer: int) -> int:
     """The first member of a set that is not empty, searching round from the pointer."""
     later = i8(mask) >> i8(pointer) << i8(pointer)
     return lowest_bit(later if later else i8(mask))
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _schedule(ring: Array, counts: Array, cycle: int, channel: int, lane: int) -> None:
     row = u4(cycle & (len(counts) - 1))
     event = ring[row, counts[row]]
@@ -54,14 +54,14 @@ def _schedule(ring: Array, counts: Array, cycle: int, channel: int, lane: int) -
     counts[row] += 1
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _route(router: Record, flit: Record) -> int:
     """Along x and then y. It is arithmetic, since a branch on a random destination would be mispredicted."""
     along_y = LOCAL - (flit.y != router.y) * (LOCAL - NORTH) + (flit.y < router.y)
     return along_y * (flit.x == router.x) + WEST * (flit.x < router.x)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _branches(state: Record, router: Record, flit: Record) -> int:
     """A multicast leaves its origin both ways, and is copied to each core within the radius."""
     here, origin = (i8(router.y), i8(flit.y)) if flit.along_y else (i8(router.x), i8(flit.x))
@@ -71,7 +71,7 @@ def _branches(state: Record, router: Record, flit: Record) -> int:
     return onward << up | back << (up + 1) | (here != origin) << LOCAL
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def send(fabric: Fabric, index: int, lane_index: int, flit: Record) -> None:
     """Spend a credit, and put a copy of the flit on a channel."""
     state, channel, lane = fabric.state[0], fabric.channels[u4(index)], fabric.lanes[u4(index), u4(lane_index)]
@@ -95,7 +95,7 @@ def send(fabric: Fabric, index: int, lane_index: int, flit: Record) -> None:
     )
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _release(fabric: Fabric, router: Record, index: int, lane_index: int) -> None:
     """Take the front flit out of an input lane, and return its credit."""
     state, channel, lane = fabric.state[0], fabric.channels[u4(index)], fabric.lanes[u4(index), u4(lane_index)]
@@ -109,7 +109,7 @@ def _release(fabric: Fabric, router: Record, index: int, lane_index: int) -> Non
     _schedule(fabric.credits, fabric.credit_counts, state.now + state.credit_delay, index, lane_index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def return_credits(fabric: Fabric) -> None:
     row = u4(fabric.state[0].now & (len(fabric.credit_counts) - 1))
     for event in fabric.credits[row, : fabric.credit_counts[row]]:
@@ -118,7 +118,7 @@ def return_credits(fabric: Fabric) -> None:
     fabric.credit_counts[row] = 0
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def land_flits(fabric: Fabric) -> None:
     state = fabric.state[0]
     row = u4(state.now & (len(fabric.arrival_counts) - 1))
@@ -133,14 +133,14 @@ def land_flits(fabric: Fabric) -> None:
     fabric.arrival_counts[row] = 0
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _count_stalls(fabric: Fabric, node: int, outputs: int) -> None:
     while outputs:
         fabric.channels[u4(node * CHANNELS + lowest_bit(outputs))].stalls += fabric.state[0].counting
         outputs &= outputs - 1
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _request(fabric: Fabric, node: int) -> int:
     """Bit 8 * output + input is set if that pair has a flit that may go; `scratch` has its lane at that position."""
     router = fabric.routers[u4(node)]
@@ -169,7 +169,7 @@ def _request(fabric: Fabric, node: int) -> int:
     return requests
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def switch(fabric: Fabric, node: int) -> None:
     """Each output grants one input, each input accepts one grant, and those flits move."""
     router, requests, grants = fabric.routers[u4(node)], _request(fabric, node), 0
@@ -197,7 +197,7 @@ def switch(fabric: Fabric, node: int) -> None:
         _release(fabric, router, index, lane_index)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def switch_multicast(fabric: Fabric, node: int, received: Array) -> None:
     """Inputs take turns, and a flit advances only if every one of its branches is free and has a credit.
 

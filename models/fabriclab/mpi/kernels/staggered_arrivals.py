@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import kernel, lean
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record
 
 _PASSES = 6
@@ -24,12 +24,12 @@ class Pass(NamedTuple):
     per_node: int
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _terms(now: Pass, at: int, one: int, other: int) -> Record:
     return now.terms[at, int(one // now.per_node != other // now.per_node)]
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _earliest(now: Pass, rank: int, first: int) -> int:
     """The round, from `first` on, whose message comes first of those not taken in; or -1."""
     best, time = -1, np.inf
@@ -39,7 +39,7 @@ def _earliest(now: Pass, rank: int, first: int) -> int:
     return best
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _take(now: Pass, rank: int, at: int) -> None:
     clock, terms = now.clocks[rank], _terms(now, at, rank, now.source[rank, at])
     start = max(0 if terms.a else clock.cpu, clock.receiving, now.arrival[rank, at])  # RDMA waits for no CPU
@@ -47,7 +47,7 @@ def _take(now: Pass, rank: int, at: int) -> None:
     clock.cpu = max(start + terms.r, clock.cpu + terms.s)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _catch_up(now: Pass, rank: int, first: int, until: float) -> None:
     """Take in what can be begun before that time, and what was sent before the rank's last round ended."""
     clock = now.clocks[rank]
@@ -62,7 +62,7 @@ def _catch_up(now: Pass, rank: int, first: int, until: float) -> None:
         _take(now, rank, at)
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def _round(now: Pass, to: Array, at: int, blocking: bool) -> None:
     clocks = now.clocks
     for rank in range(len(to)):

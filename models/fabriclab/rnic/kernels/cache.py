@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.jit import kernel
 
 # A set is a ring of entries in order of age, closed by a head whose index is the set's number. Entry 0 is
 # therefore never data, and stands for "not cached". Unsigned indices spare Numba its test for negative ones.
@@ -31,7 +31,7 @@ def empty_sets(sets: int, ways: int, capacity: int, nobody: int) -> Array:
     return entries
 
 
-@helper
+@kernel(inline=True)
 def make_newest(entries: Array, head: int, index: np.uint32) -> None:
     entry = entries[index]
     entries[entry.newer].older = entry.older
@@ -42,7 +42,7 @@ def make_newest(entries: Array, head: int, index: np.uint32) -> None:
     entries[head].older = index
 
 
-@helper
+@kernel(inline=True)
 def hand_over(entries: Array, connections: Array, index: np.uint32, connection: int) -> None:
     connections[entries[index].owner].entry = 0
     connections[connection].entry = index
@@ -110,14 +110,14 @@ def serve(states: Array, slots_free_at: Array, missed: Array, penalty: float) ->
     return latencies
 
 
-@helper
+@kernel(inline=True)
 def _add(tree: Array, index: int, amount: int) -> None:
     while index < len(tree):
         tree[index] += amount
         index += index & -index
 
 
-@helper
+@kernel(inline=True)
 def _sum_to(tree: Array, index: int) -> int:
     total = 0
     while index > 0:

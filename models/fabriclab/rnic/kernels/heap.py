@@ -1,23 +1,23 @@
 """A binary heap of things that are due, in an array whose first element holds its size."""
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import lean
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import i8, record
 
 DUE = record(("time", float), ("owner", i8))
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def heap_size(heap: Array) -> int:
     return heap[0].owner
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def is_due(heap: Array, now: float) -> bool:
     return heap_size(heap) > 0 and heap[1].time <= now
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def push(heap: Array, time: float, owner: int) -> None:
     heap[0].owner += 1
     at = heap_size(heap)
@@ -27,7 +27,7 @@ def push(heap: Array, time: float, owner: int) -> None:
     heap[at].time, heap[at].owner = time, owner
 
 
-@lean
+@kernel(allocates=False, inline=True)
 def pop(heap: Array) -> tuple[float, int]:
     earliest, last = (heap[1].time, heap[1].owner), heap_size(heap)
     heap[0].owner -= 1

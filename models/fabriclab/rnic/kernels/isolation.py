@@ -3,7 +3,7 @@
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.jit import helper, kernel
+from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record, i4, i8, record
 from fabriclab.rnic.kernels.heap import is_due, pop, push
 
@@ -15,7 +15,7 @@ QUEUE = record(("first last", i4), ("in_turn", bool))
 NOBODY = -1
 
 
-@helper
+@kernel(inline=True)
 def _join(queue: Record, connections: Array, index: int) -> None:
     connections[index].next = NOBODY
     if queue.first == NOBODY:
