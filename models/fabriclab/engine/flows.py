@@ -75,8 +75,8 @@ def play(
     report: Callable[[float], object] = lambda events: None,
 ) -> Outcome:
     """As `loggops.play`. A node's NIC is one more link each way, which takes `gap_per_byte` for a byte."""
-    from fabriclab.engine import flows_kernels as kernels
-    from fabriclab.engine.sharing_kernels import no_flows, with_room
+    from fabriclab.engine.kernels import flows as kernels
+    from fabriclab.engine.kernels.sharing import no_flows, with_room
 
     shared = runner.prepared(kernels, rounds, work, wires, loops)
     schedule, count = Schedule(shared["rows"], shared["moves"]), work.shape[1]

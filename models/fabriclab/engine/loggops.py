@@ -25,7 +25,7 @@ def play(
     report: Callable[[float], object] = lambda events: None,
 ) -> Outcome:
     """Run the rounds `loops` times. `work[piece, rank]` has the seconds for each computing round, loop after loop."""
-    from fabriclab.engine import loggops_kernels as kernels
+    from fabriclab.engine.kernels import loggops as kernels
 
     shared = runner.prepared(kernels, rounds, work, wires, loops)
     nics = np.zeros(shared["ranks"]["node"][-1] + 1, kernels.NIC)

@@ -41,7 +41,7 @@ def refuse_if_endless(seconds: float) -> None:
 
 def prepared(kernels: Any, rounds: Sequence[Round], work: Array, wires: Wires, loops: int) -> dict[str, Any]:
     """The fields that every transport's world has, with the `EVENT` and `RANK` records of its kernels."""
-    from fabriclab.engine.agenda_kernels import empty_agenda
+    from fabriclab.engine.kernels.agenda import empty_agenda
 
     count = work.shape[1]
     schedule = packed(rounds, count)
@@ -74,8 +74,8 @@ def run(
     make_room: Callable[[Any], Any] = lambda world: world,
 ) -> Outcome:
     """Play a world to its end. `advance` returns whenever it needs more room."""
-    from fabriclab.engine.agenda_kernels import enlarged
-    from fabriclab.engine.schedule_kernels import start
+    from fabriclab.engine.kernels.agenda import enlarged
+    from fabriclab.engine.kernels.schedule import start
 
     start(world)
     ranks, now, made = world.ranks, 0, 0

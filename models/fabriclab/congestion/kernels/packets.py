@@ -16,8 +16,8 @@ from fabriclab.congestion.kernels.events import (
     RESUME,
     Net,
 )
-from fabriclab.engine.agenda_kernels import append, pop
 from fabriclab.engine.jit import kernel
+from fabriclab.engine.kernels.agenda import append, pop
 from fabriclab.engine.records import Record, u4
 
 Laws = Any  # a scheme's on_ack and catch_up

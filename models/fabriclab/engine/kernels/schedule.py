@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fabriclab.engine.agenda_kernels import free_event, new_event, put, put_back
 from fabriclab.engine.jit import kernel, subroutine
+from fabriclab.engine.kernels.agenda import free_event, new_event, put, put_back
 from fabriclab.engine.records import LIST, Record, i8, u1, u4
 from fabriclab.engine.schedule import NOBODY
 

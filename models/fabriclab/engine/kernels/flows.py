@@ -7,10 +7,9 @@ the latency comes last, so that the sender is free once its bytes have left.
 from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
 from fabriclab.engine.jit import kernel, subroutine
-from fabriclab.engine.records import LIST, Record, i8, record, u4
-from fabriclab.engine.schedule_kernels import (
+from fabriclab.engine.kernels.agenda import Agenda, append, free_event, pop, put, put_back, take
+from fabriclab.engine.kernels.schedule import (
     END_OF_TIME,
     EVENT_FIELDS,
     POST,
@@ -31,7 +30,8 @@ from fabriclab.engine.schedule_kernels import (
     post,
     sent,
 )
-from fabriclab.engine.sharing_kernels import NEVER, Sharing, add, remove, share
+from fabriclab.engine.kernels.sharing import NEVER, Sharing, add, remove, share
+from fabriclab.engine.records import LIST, Record, i8, record, u4
 
 OFFER, READY, RELEASED, LANDED = range(4, 8)
 

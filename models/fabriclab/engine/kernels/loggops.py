@@ -7,10 +7,9 @@ allow, whether or not its receive is posted. Only the payload after a handshake 
 from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.agenda_kernels import Agenda, append, free_event, pop, put, put_back, take
 from fabriclab.engine.jit import kernel, subroutine
-from fabriclab.engine.records import LIST, Record, i8, record, u4
-from fabriclab.engine.schedule_kernels import (
+from fabriclab.engine.kernels.agenda import Agenda, append, free_event, pop, put, put_back, take
+from fabriclab.engine.kernels.schedule import (
     END_OF_TIME,
     EVENT_FIELDS,
     POST,
@@ -32,6 +31,7 @@ from fabriclab.engine.schedule_kernels import (
     queue,
     sent,
 )
+from fabriclab.engine.records import LIST, Record, i8, record, u4
 
 DRAINED, MESSAGE, REQUEST, CLEARANCE, LANDED, PAYLOAD = range(4, 10)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
-from fabriclab.engine.agenda_kernels import Agenda, empty_agenda, enlarged, free_event, new_event, put_back, take
 from fabriclab.engine.jit import subroutine
+from fabriclab.engine.kernels.agenda import Agenda, empty_agenda, enlarged, free_event, new_event, put_back, take
 from fabriclab.engine.records import f8, i8, record, u1, u4
 
 NEVER = 2**62

@@ -1,0 +1,1 @@
+"""The inner loops, which Numba compiles at their first use."""
