@@ -3,6 +3,8 @@ import pytest
 
 from fabriclab.engine import jit
 from fabriclab.engine.histogram import Histogram
+from fabriclab.engine.kernels.agenda import LANES, empty_agenda, free_event, new_event, put, take
+from fabriclab.engine.records import i8, record, u4
 
 
 def test_histogram_quantiles_match_sorting():
@@ -25,3 +27,21 @@ def test_a_change_to_any_kernel_changes_the_cache_key(tmp_path):
 def test_no_cache_where_nothing_is_writable(write, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", write("a file, not a folder"))
     assert jit.cache_folder.__wrapped__() is None
+
+
+def test_agenda_orders_by_time_then_by_making_whatever_the_lane():
+    @jit.kernel(allocates=False)
+    def queue_and_take(agenda, times, lanes, taken):
+        for at in range(len(times)):
+            put(agenda, new_event(agenda), times[at], lanes[at])
+        for at in range(len(times)):
+            index = take(agenda)
+            taken[at] = agenda.events[index].order
+            free_event(agenda, index)
+
+    rng, count = np.random.default_rng(0), 500
+    times, taken = rng.integers(20, size=count), np.zeros(count, int)
+    agenda = empty_agenda(record(("time order", i8), ("next", u4)), count)
+    queue_and_take(agenda, times, rng.integers(LANES, size=count), taken)
+    assert taken.tolist() == np.argsort(times, kind="stable").tolist()
+    assert agenda.tally["spare"][0] == count

@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
+
+# How the critical path reaches a launch. It is 0 for a launch that is not on the path.
+FROM_SAME_GPU, FROM_OTHER_GPU = 1, 2
 
 
 @kernel
-def cheapest_clocks(previous: Any, costs: Any, change_costs: Any) -> tuple[Any, float]:
+def cheapest_clocks(previous: Array, costs: Array, change_costs: Array) -> tuple[Array, float]:
     """Viterbi's recurrence along each GPU: every launch's clock, and the least total cost."""
     count, clocks = costs.shape
     totals, best = costs.copy(), np.empty(count, np.int64)
@@ -32,21 +36,24 @@ def cheapest_clocks(previous: Any, costs: Any, change_costs: Any) -> tuple[Any, 
 
 
 @kernel
-def schedule(graph: Any, times: Any, switches: Any, hidden: bool) -> tuple[Any, Any]:
-    """Each launch's end, and the critical path: 1 where it comes to a launch along its GPU, and 2 from another."""
+def schedule(graph: Any, times: Array, switches: Array, hidden: bool) -> tuple[Array, Array]:
+    """When each launch of a program's `Graph` ends, and how the critical path reaches it.
+
+    `switches` has the time to change the clock before each launch. If `hidden`, that overlaps its communication.
+    """
     ends, causes = np.empty(len(times)), graph.previous.copy()
     for launch in range(len(times)):
-        talk, switch = graph.communication[launch], switches[launch]
-        start = max(talk, switch) if hidden else talk + switch
+        communication, switch = graph.communication[launch], switches[launch]
+        start = max(communication, switch) if hidden else communication + switch
         if causes[launch] >= 0:
             start += ends[causes[launch]]
         for other in graph.needs[graph.first_need[launch] : graph.first_need[launch + 1]]:
-            ready = ends[other] + talk + (0.0 if hidden else switch)
+            ready = ends[other] + communication + (0.0 if hidden else switch)
             if ready > start:
                 start, causes[launch] = ready, other
         ends[launch] = start + times[launch]
     path, launch = np.zeros(len(times), np.int64), int(np.argmax(ends))
     while launch >= 0:
-        path[launch] = 1 if causes[launch] == graph.previous[launch] else 2
+        path[launch] = FROM_SAME_GPU if causes[launch] == graph.previous[launch] else FROM_OTHER_GPU
         launch = causes[launch]
     return ends, path

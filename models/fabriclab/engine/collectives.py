@@ -16,7 +16,7 @@ Rounds = Iterator[Round]
 
 
 class Call(NamedTuple):
-    """`size` is the whole vector, but one pair's block for alltoall and gather."""
+    """One call of a collective. `size` is the bytes of the whole vector, or of one block for alltoall and gather."""
 
     ranks: int
     size: int
@@ -31,7 +31,7 @@ class Call(NamedTuple):
         return math.ceil(self.size / self.ranks)
 
 
-def _doubling(below: int) -> list[int]:
+def _powers_of_two(below: int) -> list[int]:
     return [1 << power for power in range((below - 1).bit_length())]
 
 
@@ -41,7 +41,7 @@ def _one_way(call: Call, senders: Array, receivers: Array, size: Any) -> Round:
     return Round(to, source, size)
 
 
-def _swap(call: Call, members: Array, distance: int, size: int) -> Round:
+def _exchange(call: Call, members: Array, distance: int, size: int) -> Round:
     partner = np.full(call.ranks, NOBODY, i4)
     partner[members] = members[np.arange(len(members)) ^ distance]
     return Round(partner, partner, size)
@@ -52,20 +52,27 @@ def _shift(call: Call, distance: int, size: int, **more: Any) -> Round:
 
 
 def _tree_out(call: Call, place: Array, count: int, stride: int = 1) -> Rounds:
-    """Among the ranks that have a `place` in a tree of `count`, `stride` ranks apart. The nearest child is first."""
-    for distance in _doubling(count):
+    """A broadcast down a binomial tree of `count` ranks that are `stride` apart, to the nearest child first.
+
+    `place` is each rank's position in its tree, or NOBODY if it takes no part.
+    """
+    for distance in _powers_of_two(count):
         children = call.everyone[(distance <= place) & (place < 2 * distance)]
         yield _one_way(call, children - distance * stride, children, call.size)
 
 
 def _tree_in(call: Call, place: Array, count: int, stride: int = 1) -> Rounds:
-    for distance in _doubling(count):
+    """A reduction up a binomial tree, with the arguments of `_tree_out`."""
+    for distance in _powers_of_two(count):
         children = call.everyone[(place > 0) & (place % (2 * distance) == distance)]
         yield _one_way(call, children, children - distance * stride, call.size)
 
 
 def _fold(call: Call, members: Array, kept: int = 1) -> tuple[list[Round], Array, list[Round]]:
-    """Pair off the first members, to leave a power of two: the round that does so, those left, and the round back."""
+    """Reduce the members to a power of two: the first ones pair off, and one of each pair hands over its data.
+
+    Returns the round that does so, the members that are left, and the round that hands the result back.
+    """
     extra = len(members) - (1 << len(members).bit_length() - 1)
     pairs = members[: 2 * extra].reshape(-1, 2).T
     stay, leave = pairs[kept], pairs[1 - kept]
@@ -74,11 +81,11 @@ def _fold(call: Call, members: Array, kept: int = 1) -> tuple[list[Round], Array
 
 
 def _halving(call: Call, members: Array) -> list[Round]:
-    return [_swap(call, members, each, math.ceil(call.size / (2 * each))) for each in _doubling(len(members))]
+    return [_exchange(call, members, each, math.ceil(call.size / (2 * each))) for each in _powers_of_two(len(members))]
 
 
 def _with_root(call: Call, first: int, outward: bool, **more: Any) -> Round:
-    """The root meets each other rank, starting from `first`."""
+    """The root sends to (`outward`) or receives from each other rank in turn, starting with `first`."""
     is_root = call.everyone == 0
     roots, others = np.where(is_root, first, NOBODY), np.where(is_root, NOBODY, 0)
     to, source = (roots, others) if outward else (others, roots)
@@ -110,12 +117,12 @@ def binomial_reduce(call: Call) -> Rounds:
 
 
 def far_first_bcast(call: Call) -> Rounds:
-    """A reduction, backwards."""
+    """A binomial reduction run backwards, so the farthest child is served first."""
     return (Round(each.source, each.to, call.size) for each in reversed(list(binomial_reduce(call))))
 
 
 def binomial_gather(call: Call) -> Rounds:
-    for distance, each in zip(_doubling(call.ranks), binomial_reduce(call), strict=True):
+    for distance, each in zip(_powers_of_two(call.ranks), binomial_reduce(call), strict=True):
         yield each._replace(size=np.minimum(distance, call.ranks - call.everyone).astype(int) * call.size)
 
 
@@ -128,7 +135,7 @@ def binomial_scatter(call: Call) -> Rounds:
 def recursive_doubling(call: Call, members: Array | None = None) -> Rounds:
     there, members, back = _fold(call, call.everyone if members is None else members)
     yield from there
-    yield from (_swap(call, members, distance, call.size) for distance in _doubling(len(members)))
+    yield from (_exchange(call, members, distance, call.size) for distance in _powers_of_two(len(members)))
     yield from back
 
 
@@ -142,7 +149,7 @@ def rabenseifner_reduce(call: Call) -> Rounds:
     there, members, _ = _fold(call, call.everyone, kept=0)
     halving = _halving(call, members)
     yield from [*there, *halving]
-    for distance, swap in reversed(list(zip(_doubling(len(members)), halving, strict=True))):
+    for distance, swap in reversed(list(zip(_powers_of_two(len(members)), halving, strict=True))):
         yield _one_way(call, members[distance : 2 * distance], members[:distance], swap.size)
 
 
@@ -151,15 +158,15 @@ def ring_allgather(call: Call) -> Rounds:
 
 
 def dissemination(call: Call) -> Rounds:
-    return (_shift(call, distance, call.size) for distance in _doubling(call.ranks))
+    return (_shift(call, distance, call.size) for distance in _powers_of_two(call.ranks))
 
 
 def bruck_allgather(call: Call) -> Rounds:
-    return (_shift(call, -each, min(each, call.ranks - each) * call.block) for each in _doubling(call.ranks))
+    return (_shift(call, -each, min(each, call.ranks - each) * call.block) for each in _powers_of_two(call.ranks))
 
 
 def bruck_alltoall(call: Call) -> Rounds:
-    for distance in _doubling(call.ranks):
+    for distance in _powers_of_two(call.ranks):
         yield _shift(call, distance, int(np.count_nonzero(call.everyone & distance)) * call.size)
 
 
@@ -179,7 +186,7 @@ def _out_of_leaders(call: Call) -> Rounds:
     return _tree_out(call, call.everyone % call.ranks_per_node, min(call.ranks, call.ranks_per_node))
 
 
-def _leaders_swap(call: Call) -> Rounds:
+def _leaders_exchange(call: Call) -> Rounds:
     return recursive_doubling(call, call.everyone[:: call.ranks_per_node])
 
 
@@ -191,8 +198,8 @@ def _among_leaders(tree: Callable[..., Rounds]) -> Callable[[Call], Rounds]:
     return rounds
 
 
-_NODE_AWARE_ALLREDUCE = (_into_leaders, _leaders_swap, _out_of_leaders)
-# The parts of each algorithm. A collective's first is its default.
+_NODE_AWARE_ALLREDUCE = (_into_leaders, _leaders_exchange, _out_of_leaders)
+# The phases of each algorithm, in order. A collective's first algorithm is its default.
 ALGORITHMS: Mapping[str, Mapping[str, tuple[Callable[[Call], Rounds], ...]]] = {
     "barrier": {
         "dissemination": (dissemination,),
@@ -225,6 +232,7 @@ ALGORITHMS: Mapping[str, Mapping[str, tuple[Callable[[Call], Rounds], ...]]] = {
     "allgather": {"ring": (ring_allgather,), "bruck": (bruck_allgather,)},
     "alltoall": {"pairwise": (pairwise_alltoall,), "linear": (linear_alltoall,), "bruck": (bruck_alltoall,)},
 }
+# Open MPI's and SimGrid's names for our algorithms. Those in the second table hold for one collective only.
 _OTHER_NAMES = {
     **dict.fromkeys(["basic_linear", "flattree", "flat_tree"], "linear"),
     **{"rdb": "recursive_doubling", "lr": "ring", "rab_rdb": "rabenseifner", "modified_bruck": "bruck"},
@@ -237,7 +245,7 @@ _OTHER_NAMES_IN = {
 
 
 def our_name(collective: str, algorithm: str | None) -> str:
-    """For a name of Open MPI's or SimGrid's too. With none, it is the collective's first."""
+    """Our name for an algorithm, which may be given by Open MPI's or SimGrid's. None gives the default."""
     word = re.sub(r"[\s-]+", "_", algorithm.lower()) if algorithm else next(iter(ALGORITHMS[collective]))
     return _OTHER_NAMES_IN.get((collective, word)) or _OTHER_NAMES.get(word, word)
 
@@ -253,7 +261,7 @@ def check_algorithm(collective: str, algorithm: str | None) -> None:
 
 
 class _Algorithm(Choice):
-    """Any word passes here, since only the model knows whose algorithms to list in its complaint."""
+    """A choice that accepts any word. The model checks it later, when it knows the collective."""
 
     def parse(self, value: Any) -> Any:
         return value.strip() if isinstance(value, str) else super().parse(value)

@@ -12,6 +12,8 @@ from fabriclab.engine.records import i4, i8
 from fabriclab.engine.runner import TICKS, Outcome, Wires
 from fabriclab.engine.schedule import NOBODY, Round, Schedule, Step, steps
 
+_OWN_LINKS_PER_RANK = 3  # out of a NIC, into a NIC, and the copy from shared memory
+
 
 class Paths(NamedTuple):
     """An entry for each link of each flow, with the share of the flow that passes there."""
@@ -22,7 +24,7 @@ class Paths(NamedTuple):
 
     @staticmethod
     def of(*parts: tuple[Any, Any, Any]) -> "Paths":
-        """From parts whose flows, links and shares broadcast. Entries with no share are dropped."""
+        """Join parts, in each of which the flows, links and shares broadcast. Entries with no share are dropped."""
         columns = zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
         flows, links, shares = (
             np.concatenate(each, None, dtype=kind) for each, kind in zip(columns, (i4, i4, float), strict=True)
@@ -31,6 +33,7 @@ class Paths(NamedTuple):
         return Paths(flows, links, shares) if used.all() else Paths(flows[used], links[used], shares[used])
 
     def loads(self, amounts: Array, links: int) -> Array:
+        """The load on each link, given the amount that each flow carries."""
         return np.bincount(self.links, self.shares * amounts[self.flows], links).astype(float)
 
 
@@ -61,6 +64,8 @@ class Others(NamedTuple):
 
 
 class Fabric(NamedTuple):
+    """A network, how messages are handed to it, and the other jobs that use it."""
+
     network: Network
     sending: Sending = Sending()
     others: Others | None = None
@@ -84,10 +89,10 @@ def play(
     links = routes.costs.shape[1]
     sharing = no_flows(links + (len(fabric.others.rates) if fabric.others else 0))
     if fabric.others:
-        endless = _endless(fabric.others, fabric.network.capacity, links) * routes.breadth
+        endless = _other_jobs_costs(fabric.others, fabric.network.capacity, links) * routes.parallel_flows
         sharing = with_room(sharing, endless.shape[0], endless.nnz)
-        kernels.add_endless(sharing, *_arrays(endless))
-    starts, used, costs = _arrays(routes.costs)
+        kernels.add_endless(sharing, *_kernel_arrays(endless))
+    starts, used, costs = _kernel_arrays(routes.costs)
     longest = int(np.diff(starts).max(initial=0))
     world = kernels.World(
         **shared,
@@ -106,32 +111,35 @@ def play(
         clock=np.zeros(1, i8),
     )
     return runner.run(
-        world, kernels.advance, report, lambda now: now._replace(sharing=with_room(now.sharing, 0, longest))
+        world, kernels.advance, report, lambda old: old._replace(sharing=with_room(old.sharing, 0, longest))
     )
 
 
-def _arrays(routes: Any) -> tuple[Array, Array, Array]:
+def _kernel_arrays(routes: sparse.csr_array) -> tuple[Array, Array, Array]:
+    """Where each route's entries start, their links, and their costs."""
     return routes.indptr.astype(i8), routes.indices.astype(i4, copy=False), routes.data
 
 
 class _Routes(NamedTuple):
     first_message: Array
     route_of: Array
-    costs: Any  # sparse [route, link]: the picoseconds that a byte takes there
+    costs: sparse.csr_array  # [route, link]: the picoseconds that a byte takes there
     latencies: Array
-    breadth: float  # what a node sends at once, in its largest messages
+    parallel_flows: float  # how many flows a node sends at once, counting each by its share of the largest's size
 
 
 def _routes(
     schedule: Schedule, network: Network, per_node: int, costs: Array, report: Callable[[float], object]
 ) -> _Routes:
-    """After the network's links come each NIC's two, and each rank's copying from shared memory."""
+    """Each message's links and their costs. The NICs and the shared memory are numbered after the network's links."""
     rows, moves = schedule
     ranks, links, drifts = moves.shape[1], len(network.capacity), rows["drift"] != 0
     distinct = np.where(moves["to"] == NOBODY, 0, np.where(drifts[:, None], moves["repeats"], 1))
     first = np.cumsum(distinct).reshape(distinct.shape) - distinct
     route_of, per_byte = np.zeros(distinct.sum(), i4), TICKS / network.capacity
-    parts, latencies, breadths, done = [sparse.csr_array((0, links + 3 * ranks))], [np.zeros(0)], [(1.0, 1e-9)], 0
+    all_links = links + _OWN_LINKS_PER_RANK * ranks
+    parts, latencies, done = [sparse.csr_array((0, all_links))], [np.zeros(0)], 0
+    flows_and_weights = [(1.0, 1e-9)]  # one flow, if no message leaves a node
     for step in steps(schedule):
         paths, latency = network.routes(step)
         each, source, target = np.arange(len(latency)), step.sources // per_node, step.targets // per_node
@@ -143,22 +151,24 @@ def _routes(
             (each, links + source, own * remote),
             (each, links + ranks + np.where(remote, target, ranks + step.targets), own),
         )
-        parts.append(sparse.csr_array((entries.shares, entries[:2]), (len(each), links + 3 * ranks)))
+        parts.append(sparse.csr_array((entries.shares, entries[:2]), (len(each), all_links)))
         route_of[first[step.rows, step.sources] + step.repeats * drifts[step.rows]] = done + each
         latencies.append(latency)
         runner.refuse_if_endless(max(latency.max(), entries.shares.max(initial=0) * step.sizes.max() / TICKS))
         if len(sizes := step.sizes[remote] + 1.0):
-            breadths.append((np.bincount(source[remote], sizes).max() / sizes.max(), step.times * sizes.max()))
+            flows_and_weights.append((np.bincount(source[remote], sizes).max() / sizes.max(), step.times * sizes.max()))
         done += len(each)
         report(0)
-    breadth = np.average([each for each, _ in breadths], weights=[weight for _, weight in breadths])
-    return _Routes(first, route_of, sparse.vstack(parts, "csr"), np.concatenate(latencies), float(breadth))
+    flows, weights = np.transpose(flows_and_weights)
+    parallel_flows = np.average(flows, weights=weights)
+    return _Routes(first, route_of, sparse.vstack(parts, "csr"), np.concatenate(latencies), float(parallel_flows))
 
 
-def _endless(others: Others, capacity: Array, links: int) -> Any:
-    """Each has a last link of its own, which holds it to its rate.
+def _other_jobs_costs(others: Others, capacity: Array, links: int) -> sparse.csr_array:
+    """The picoseconds that a byte of each other job's flow takes on each link.
 
-    The caller scales these so that another job's node weighs as much as all the flows of one of ours.
+    Each flow gets one more link of its own, which holds it to its rate. The caller scales the costs so that another
+    job's node weighs as much as all the flows of one of ours.
     """
     (flows, used, shares), each = others.paths, np.arange(len(others.rates))
     entries = Paths.of((flows, used, shares * TICKS / capacity[used]), (each, links + each, TICKS / others.rates))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-# A positive float's bits rise with its value, so its exponent and first seven digits name a bin under 1% wide.
+# A positive float's bits rise with its value, so its exponent and first seven binary digits name a bin under 1% wide.
 _DROPPED_BITS = 45
 _SMALLEST, _LARGEST = np.array([2.0**-40, 2.0**40]).view(np.int64) >> _DROPPED_BITS
 

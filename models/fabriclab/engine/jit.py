@@ -69,7 +69,10 @@ def kernel(function: Any = None, /, *, allocates: bool = True, inline: bool = Fa
     if inline:
         # Numba's own inlining also removes the reference counting around a call. With none to remove, LLVM's will do.
         options |= {"inline": "always"} if allocates else {"forceinline": True}
-    decorate = partial(_compile_with_cache, compiler=numba.njit, nogil=True, **options)
+
+    def decorate(function: _Function) -> _Function:
+        return _compile_with_cache(function, numba.njit, nogil=True, **options)
+
     return decorate(function) if function else decorate
 
 

@@ -11,10 +11,13 @@ from fabriclab.engine.schedule import Round
 
 __all__ = ["PER_BYTE", "TIMES", "Outcome", "Wires", "memory", "play"]
 
+_BYTES_PER_RANK = 450
+_BYTES_PER_RANK_AND_ROUND = 40
+
 
 def memory(rounds: float, ranks: float) -> float:
-    """About what a run takes, in bytes, while few messages wait."""
-    return ranks * (40 * rounds + 450)
+    """An estimate of the bytes that a run takes, as long as few messages wait at once."""
+    return ranks * (_BYTES_PER_RANK_AND_ROUND * rounds + _BYTES_PER_RANK)
 
 
 def play(

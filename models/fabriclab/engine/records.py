@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-Record = Any
+Record = Any  # one element of an array of records, whose fields compiled code reads as attributes
+
+# NumPy's short names: the kind (unsigned, integer or float) and the number of bytes.
 u1: Any = np.uint8
 u2: Any = np.uint16
 u4: Any = np.uint32  # an unsigned index spares Numba its test for a negative one
@@ -14,9 +16,11 @@ f8: Any = np.float64
 
 
 def record(*groups: tuple[str, Any]) -> np.dtype[Any]:
-    """From groups of space-separated field names, each with its type."""
+    """A record type, from groups of space-separated field names, each group with its type."""
     return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
 
 
 # The ends of a list that is linked through its items' `next`.
 LIST = record(("first last", u4))
+
+NEVER = 2**62  # later than any time on a clock that counts picoseconds

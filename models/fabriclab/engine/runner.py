@@ -1,6 +1,7 @@
-"""What a schedule's two transports share: the costs of a message, the ranks' state, and the loop round a kernel."""
+"""What the two transports, `loggops` and `flows`, share: a message's costs, the ranks' state, and the outer loop."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +13,21 @@ from fabriclab.engine.schedule import Round, packed
 
 TIMES = ("latency", "overhead", "gap")
 PER_BYTE = ("gap_per_byte", "overhead_per_byte", "latency_per_byte")
-_WHOLE = (*TIMES, "call")  # that is paid once at each end, and not for a handshake's messages
-_COST = record((" ".join(_WHOLE), i8), ("min_size " + " ".join(PER_BYTE), float))
-TICKS = 1e12  # a second
-_LONGEST = 1e6  # seconds
-_EVENTS_AT_A_TIME = 2**20
+_PER_MESSAGE = (*TIMES, "call")  # `call` is paid once at each end, and not for a handshake's messages
+_COST = record((" ".join(_PER_MESSAGE), i8), ("min_size " + " ".join(PER_BYTE), float))
+TICKS = 1e12  # the clock's ticks in a second
+_LONGEST_SECONDS = 1e6  # the clock holds this with room to spare
+_MARGIN = 10  # a single cost must be this many times shorter, since costs add up
+_EVENTS_AT_A_TIME = 2**20  # between returns to Python, for Ctrl-C and the progress bar
+_INITIAL_EVENTS, _INITIAL_EVENTS_PER_RANK = 1024, 4
 
 
 class Wires(NamedTuple):
-    """What a message costs. `remote` has a value for each regime under `min_size` and each name of a cost."""
+    """What a message costs between nodes (`remote`) and within one (`local`).
+
+    Each maps the names in `TIMES` and `PER_BYTE`, and "call", to a value for each regime of message sizes. A missing
+    cost is 0. `remote["min_size"]` has the size at which each regime starts.
+    """
 
     remote: Mapping[str, Any]
     local: Mapping[str, Any]
@@ -30,17 +37,17 @@ class Wires(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    finish: Array  # for each rank
-    began: Array  # [piece of work, rank]
+    finish: Array  # when each rank ends, in seconds
+    began: Array  # [piece of work, rank]: when it began
 
 
 def refuse_if_endless(seconds: float) -> None:
-    if seconds > _LONGEST / 10:
+    if seconds > _LONGEST_SECONDS / _MARGIN:
         raise FabriclabError("this takes days of simulated time, which the simulator's clock cannot hold")
 
 
-def prepared(kernels: Any, rounds: Sequence[Round], work: Array, wires: Wires, loops: int) -> dict[str, Any]:
-    """The fields that every transport's world has, with the `EVENT` and `RANK` records of its kernels."""
+def prepared(kernels: ModuleType, rounds: Sequence[Round], work: Array, wires: Wires, loops: int) -> dict[str, Any]:
+    """The fields that each transport's `World` has. `kernels` is its module, with the records `EVENT` and `RANK`."""
     from fabriclab.engine.kernels.agenda import empty_agenda
 
     count = work.shape[1]
@@ -49,14 +56,14 @@ def prepared(kernels: Any, rounds: Sequence[Round], work: Array, wires: Wires, l
     costs["min_size"] = wires.remote["min_size"]
     refuse_if_endless(work.max(initial=0))
     for row, given in zip(costs, (wires.local, wires.remote), strict=True):
-        for name in (*_WHOLE, *PER_BYTE):
+        for name in (*_PER_MESSAGE, *PER_BYTE):
             value = np.asarray(given.get(name, 0))
-            refuse_if_endless(value.max() * (1 if name in _WHOLE else schedule.moves["size"].max()))
-            row[name] = np.minimum(value, _LONGEST) * TICKS + 0.5 * (name in _WHOLE)
+            refuse_if_endless(value.max() * (1 if name in _PER_MESSAGE else schedule.moves["size"].max()))
+            row[name] = np.minimum(value, _LONGEST_SECONDS) * TICKS + 0.5 * (name in _PER_MESSAGE)
     ranks = np.zeros(count, kernels.RANK)
     ranks["row"], ranks["node"] = -1, np.arange(count) // wires.ranks_per_node
     return {
-        "agenda": empty_agenda(kernels.EVENT, 4 * count + 1024),
+        "agenda": empty_agenda(kernels.EVENT, _INITIAL_EVENTS_PER_RANK * count + _INITIAL_EVENTS),
         **schedule._asdict(),
         "ranks": ranks,
         "costs": costs,
@@ -73,15 +80,15 @@ def run(
     report: Callable[[float], object],
     make_room: Callable[[Any], Any] = lambda world: world,
 ) -> Outcome:
-    """Play a world to its end. `advance` returns whenever it needs more room."""
+    """Play a world to its end. Between calls of `advance`, enlarge what is running out of room and report progress."""
     from fabriclab.engine.kernels.agenda import enlarged
-    from fabriclab.engine.kernels.schedule import start
+    from fabriclab.engine.kernels.schedule import SPARE_EVENTS_PER_RANK, start
 
     start(world)
     ranks, now, made = world.ranks, 0, 0
     while now >= 0:
-        refuse_if_endless(now / TICKS / 10)
-        if world.agenda.tally["spare"][0] <= 2 * len(ranks):
+        refuse_if_endless(now / TICKS / _MARGIN)
+        if world.agenda.tally["spare"][0] <= SPARE_EVENTS_PER_RANK * len(ranks):
             world = world._replace(agenda=enlarged(world.agenda, len(world.agenda.events)))
         now = advance(world := make_room(world), _EVENTS_AT_A_TIME)
         report(world.agenda.tally["made"][0] - made)

@@ -9,15 +9,18 @@ from fabriclab.core.parameters import Array
 from fabriclab.engine.records import i4, i8, record, u1
 
 NOBODY = -1
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its fractional part
 MOVE = record(("size", i8), ("to source repeats", i4))
+# `span` is the number of rows that make one step with this one, or 0 if it is joined to the row before.
 ROW = record(("drift span", i4), ("at_once computes", u1))
 
 
 class Round(NamedTuple):
-    """Each rank sends `size` bytes to `to` and receives from `source`. Each is one value, or one for every rank.
+    """Each rank sends `size` bytes to `to` and receives from `source`. Each is one value, or an array with one a rank.
 
-    A rank begins a step when all of its last is complete. A round is `repeats` steps, and between them `to` rises and
-    `source` falls by `drift`. So a ring or a pairwise exchange is one round, however many ranks there are.
+    A rank begins a step when every operation of its previous step is complete. A round is `repeats` steps, and from one
+    to the next `to` rises and `source` falls by `drift`. So a ring or a pairwise exchange is one round, however many
+    ranks there are.
     """
 
     to: Any = NOBODY
@@ -34,6 +37,8 @@ COMPUTE = Round(computes=True)
 
 
 class Schedule(NamedTuple):
+    """Rounds as arrays, with a row for each round."""
+
     rows: Array
     moves: Array  # [row, rank]
 
@@ -56,7 +61,7 @@ def packed(rounds: Sequence[Round], ranks: int) -> Schedule:
 
 
 def at_once(sources: Array, targets: Array, sizes: Array, ranks: int) -> list[Round]:
-    """Any messages, as one step."""
+    """The rounds that send all the given messages in a single step."""
     order = np.argsort(sources, kind="stable")
     turn = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
     to, size = np.full((turn.max() + 1, ranks), NOBODY, i4), np.zeros((turn.max() + 1, ranks), i8)
@@ -77,7 +82,7 @@ class Step(NamedTuple):
 
 
 def steps(schedule: Schedule, most: int | None = None) -> Iterator[Step]:
-    """Those that have messages. Of a round that drifts, at `most` so many stand for all."""
+    """The schedule's steps that have messages. With `most`, a round that drifts is sampled at that many steps."""
     rows, moves = schedule
     ranks = moves.shape[1]
 
@@ -107,13 +112,16 @@ def steps(schedule: Schedule, most: int | None = None) -> Iterator[Step]:
 
 
 def runs(lengths: Array) -> tuple[Array, Array]:
-    """For runs of those lengths laid end to end: each item's run, and its place in it."""
+    """For runs of the given lengths laid end to end, each item's run and its place in that run."""
     run = np.repeat(np.arange(len(lengths)), lengths)
     return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
 
 
 def evenly(count: int, most: int) -> Array:
-    """The numbers below `count`, or a sample spread by the golden ratio, which keeps step with no network's period."""
+    """The numbers below `count`, or a sample of them if there are more than `most`.
+
+    The sample is spread by the golden ratio, so that it cannot fall into step with a period of the network.
+    """
     if count <= most:
         return np.arange(count)
-    return ((np.arange(most) + np.arange(1, most + 1) * (5**0.5 - 1) / 2 % 1) * count / most).astype(int)
+    return ((np.arange(most) + np.arange(1, most + 1) * _GOLDEN_RATIO % 1) * count / most).astype(int)

@@ -1,7 +1,5 @@
 """The inner loop of the queue simulator."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +11,11 @@ Floats = NDArray[np.float64]
 
 @kernel(inline=True)
 def _replace_earliest(heap: Floats, time: float) -> None:
+    """Replace the least time in a binary heap.
+
+    The engine's agenda would be slower here. Servers are alike, so bare times are enough and ties need no order. And
+    their number is fixed, so one pass down the heap does the work of a removal and an insertion.
+    """
     parent = 0
     while 2 * parent + 1 < len(heap):
         child = 2 * parent + 1
@@ -27,11 +30,11 @@ def _replace_earliest(heap: Floats, time: float) -> None:
 
 @kernel
 def serve(
-    states: NDArray[Any], free_at: Floats, starts: Floats, unlimited: bool, gaps: Floats, services: Floats
+    states: NDArray[np.void], free_at: Floats, starts: Floats, unlimited: bool, gaps: Floats, services: Floats
 ) -> Floats:
     """Each arrival's wait, or -1 if it is turned away.
 
-    `free_at` is a heap of the times at which the servers come free. `starts` is a ring, one entry to a place in
+    `free_at` is a heap of the times at which the servers come free. `starts` is a ring, with an entry for each place in
     the buffer, of the times at which the latest customers start service.
     """
     state = states[0]

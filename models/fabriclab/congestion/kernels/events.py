@@ -1,7 +1,10 @@
 """The packet simulator's records, and its queues of packets and events. Times are in picoseconds.
 
 All links have one delay, and nearly all packets one of two sizes, so most events fall due in the order in which they
-were made, and wait in plain lists. Only the rest, at most one a port, need a tournament.
+were made, and wait in the engine's plain lists. The rest are timers, at most one a port, in a tournament tree.
+
+The engine's agenda will not do for the timers. A port's timer is often moved or cancelled, which the agenda cannot do
+to a queued event, and timers of the same time fire in the order of their ports.
 """
 
 from typing import NamedTuple
@@ -9,15 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fabriclab.core.parameters import Array
+from fabriclab.engine import records
 from fabriclab.engine.jit import kernel
+from fabriclab.engine.kernels.lists import allocate
 from fabriclab.engine.records import LIST, Record, i4, i8, record, u4
 
-NEVER = 2**62
-DATA, ACK, PAUSE, RESUME = range(4)
+NEVER = records.NEVER
+_PICOSECONDS_PER_SECOND = 1e12
+_ROUNDING = 1e-6  # keeps a whole number of ticks from being rounded down to one less
+
+DATA, ACK, PAUSE, RESUME = range(4)  # kinds of packet
+# The lists of events: packets that are crossing a link, and ports that are sending a packet of each usual size.
 ARRIVALS, FULL_SIZE, ACK_SIZE = range(3)
 
 
 # Lists are linked through `next`. Element 0 of each array is unused, so 0 ends a list.
+# `end` is the flow's payload up to and including this packet. `saw` is the time of its news of the watched port.
 PACKET = record(("due order end saw", i8), ("next flow port", u4), ("size peers", i4), ("kind hop flagged", np.uint8))
 # A port sends on one direction of a link. It also keeps the accounts of what comes in by the other.
 PORT = record(
@@ -48,27 +58,20 @@ class Net(NamedTuple):
     stamps: Array  # [packet, switch, field]
     lists: Array
     tournament: Array  # a port at each leaf, and the earlier of its two children at each node
-    keys: Array  # each port's time in it
+    keys: Array  # the time at which each port's timer is due
 
 
 @kernel(allocates=False, inline=True)
 def new_packet(net: Net, kind: int, size: int) -> int:
-    state = net.state[0]
-    index = u4(state.free)
+    index = allocate(net.packets, net.state[0])
     packet = net.packets[index]
-    state.free, state.spare = packet.next, state.spare - 1
     packet.kind, packet.size, packet.hop, packet.flagged, packet.saw = kind, size, 0, 0, 0
     return index
 
 
 @kernel(allocates=False, inline=True)
-def free_packet(net: Net, index: int) -> None:
-    state = net.state[0]
-    net.packets[index].next, state.free, state.spare = state.free, index, state.spare + 1
-
-
-@kernel(allocates=False, inline=True)
 def set_timer(net: Net, port: int, time: int) -> None:
+    """Set, move or (with NEVER) cancel a port's timer."""
     if net.keys[port] == time:
         return
     net.keys[port] = time
@@ -81,5 +84,5 @@ def set_timer(net: Net, port: int, time: int) -> None:
 
 @kernel(allocates=False, inline=True)
 def sending_time(state: Record, size: float, rate: float) -> int:
-    """Rounded down to the clock's tick."""
-    return max(1, i8(size * 1e12 / (rate * state.tick) + 1e-6)) * state.tick
+    """The time to send that many bytes at that rate, rounded down to the clock's tick, and at least one tick."""
+    return max(1, i8(size * _PICOSECONDS_PER_SECOND / (rate * state.tick) + _ROUNDING)) * state.tick

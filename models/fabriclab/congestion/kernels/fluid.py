@@ -1,25 +1,28 @@
-"""A delayed fluid model of one bottleneck: groups of equal senders, a FIFO queue, and news that takes time."""
-
-from typing import Any
+"""A fluid model of one bottleneck: groups of equal senders, a FIFO queue, and feedback that arrives after a delay."""
 
 import numpy as np
 
-from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
+from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME, Law
 from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
-from fabriclab.engine.records import record
+from fabriclab.engine.records import Record, record
 
-# Delays and the start are in steps, and sizes in wire bytes. The rest is filled in.
+# Delays and the start are in steps, and sizes in wire bytes. `integrate` fills in `marks_due` and `finish`.
 GROUP = record(("count start size to_port to_ack to_news marks_due finish", float))
 LINK = record(
     ("step capacity packet payload_share window ecn_min ecn_max ecn_probability", float),
     ("pause_at resume_at pause_delay hop pauses", float),
 )
 
+# Allowances for rounding, in bytes.
+_TINY = 1e-9  # keeps a divisor above 0
+_LEAST_ACKED = 1e-6  # in a step, for it to count as an ACK
+_FINISH_TOLERANCE = 1e-3
+
 
 @kernel(inline=True)
 def _at(history: Array, step: float) -> float:
-    """A quantity between steps, and 0 before the first."""
+    """A history's value at a fractional step, by linear interpolation. It is 0 before the first step."""
     if step <= 0:
         return 0.0
     whole = int(step)
@@ -27,7 +30,7 @@ def _at(history: Array, step: float) -> float:
 
 
 @kernel(inline=True)
-def _mark_chance(link: Any, queue: float) -> float:
+def _mark_chance(link: Record, queue: float) -> float:
     if queue > link.ecn_max:
         return 1.0
     return link.ecn_probability * max(0.0, queue - link.ecn_min) / (link.ecn_max - link.ecn_min)
@@ -35,7 +38,7 @@ def _mark_chance(link: Any, queue: float) -> float:
 
 @kernel
 def integrate(
-    links: Array, groups: Array, senders: Array, all_knobs: Array, on_ack: Any, catch_up: Any, steps: int
+    links: Array, groups: Array, senders: Array, all_knobs: Array, on_ack: Law, catch_up: Law, steps: int
 ) -> tuple[Array, Array, Array, Array]:
     """The queue, the bytes that have left it, and each group's rate and acknowledged bytes, until all have finished."""
     link, knobs = links[0], all_knobs[0]
@@ -52,16 +55,16 @@ def integrate(
         # First in, first out: what leaves now arrived at this step.
         while oldest < now - 1 and arrived[oldest + 1] < left[now]:
             oldest += 1
-        entered = oldest + (left[now] - arrived[oldest]) / max(arrived[oldest + 1] - arrived[oldest], 1e-9)
+        entered = oldest + (left[now] - arrived[oldest]) / max(arrived[oldest + 1] - arrived[oldest], _TINY)
 
         for at, group in enumerate(groups):
             sender, time, then = senders[at], now * link.step, now - group.to_news
             through[at, now] = _at(sent[at], entered - group.to_port)
             acked[at, now] = _at(through[at], now - group.to_ack)
             catch_up(sender, knobs, time)
-            fresh = acked[at, now] - acked[at, now - 1]
-            if fresh > 1e-6:
-                group.marks_due += _mark_chance(link, _at(queue, then)) * fresh / link.packet
+            newly_acked = acked[at, now] - acked[at, now - 1]
+            if newly_acked > _LEAST_ACKED:
+                group.marks_due += _mark_chance(link, _at(queue, then)) * newly_acked / link.packet
                 sender.flagged = group.marks_due >= 1
                 group.marks_due %= 1
                 sender.sent, sender.acked = sent[at, now - 1] * link.payload_share, acked[at, now] * link.payload_share
@@ -72,7 +75,7 @@ def integrate(
                 news = sender.news[int(link.hop)]
                 news[TIME], news[BYTES], news[QUEUE] = then * link.step, _at(left, then), _at(queue, then)
                 on_ack(sender, knobs, time)
-            if not group.finish and acked[at, now] >= group.size - 1e-3:
+            if not group.finish and acked[at, now] >= group.size - _FINISH_TOLERANCE:
                 group.finish = now
             active = now > group.start and not _at(paused, now - link.pause_delay)
             allowed = min(acked[at, now] + sender.rate * link.window, group.size) - sent[at, now - 1]

@@ -1,8 +1,8 @@
 """Hosts and store-and-forward switches, packet by packet: shared buffers, PFC, ECN, telemetry, pacing and windows."""
 
-from typing import Any
+import numpy as np
 
-from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME
+from fabriclab.congestion.inputs.schemes import BYTES, QUEUE, TIME, Law
 from fabriclab.congestion.inputs.settings import PAUSE_FRAME, PAYLOAD, RESERVE, RESUME_BELOW, SHARE
 from fabriclab.congestion.kernels import events
 from fabriclab.congestion.kernels.events import (
@@ -11,16 +11,18 @@ from fabriclab.congestion.kernels.events import (
     ARRIVALS,
     DATA,
     FULL_SIZE,
-    NEVER,
     PAUSE,
     RESUME,
     Net,
 )
 from fabriclab.engine.jit import kernel
-from fabriclab.engine.kernels.agenda import append, pop
-from fabriclab.engine.records import Record, u4
+from fabriclab.engine.kernels.lists import append, pop, release
+from fabriclab.engine.records import NEVER, Record, u4
 
-Laws = Any  # a scheme's on_ack and catch_up
+Laws = tuple[Law, Law]  # a scheme's two functions
+_ON_ACK, _CATCH_UP = range(2)
+_PICOSECOND = 1e-12
+_SPARE_PACKETS = 4  # more than any one event makes
 
 
 @kernel(allocates=False, inline=True)
@@ -54,7 +56,8 @@ def _signal(net: Net, port_index: int, kind: int) -> None:
 
 
 @kernel(allocates=False, inline=True)
-def _admit(net: Net, ingress: int, size: int) -> None:
+def _enter_buffer(net: Net, ingress: int, size: int) -> None:
+    """Charge an arriving packet to its ingress port's share of the buffer or to its headroom, and pause if need be."""
     state, port = net.state[0], net.ports[ingress]
     switch, beyond = net.switches[port.switch], port.held + size - RESERVE
     if beyond > 0 and beyond * SHARE > switch.shared - switch.used:
@@ -70,7 +73,8 @@ def _admit(net: Net, ingress: int, size: int) -> None:
 
 
 @kernel(allocates=False, inline=True)
-def _release(net: Net, ingress: int, size: int) -> None:
+def _leave_buffer(net: Net, ingress: int, size: int) -> None:
+    """Give back a departing packet's space, and let the neighbour resume if enough is free."""
     port = net.ports[ingress]
     switch, from_headroom = net.switches[port.switch], min(port.headroom, size)
     switch.used -= min(size - from_headroom, max(0, port.held - RESERVE))
@@ -90,7 +94,8 @@ def _stamp(net: Net, index: int, hop: int, port_index: int) -> None:
 
 
 @kernel(allocates=False, inline=True)
-def _forward(net: Net, port_index: int, rng: Any) -> None:
+def _forward(net: Net, port_index: int, rng: np.random.Generator) -> None:
+    """Send a switch port's next packet, with its telemetry stamp or ECN mark."""
     state, port = net.state[0], net.ports[port_index]
     if port.paused or not port.normal.first:
         return
@@ -111,7 +116,7 @@ def _forward(net: Net, port_index: int, rng: Any) -> None:
             chance = state.ecn_probability * (port.queued - state.ecn_min) / (state.ecn_max - state.ecn_min)
             packet.flagged |= port.queued > state.ecn_max or rng.random() < chance
     _transmit(net, port_index, index)
-    _release(net, ingress, packet.size)
+    _leave_buffer(net, ingress, packet.size)
 
 
 # Hosts
@@ -127,7 +132,7 @@ def _send(net: Net, port_index: int, laws: Laws) -> None:
         if flow.allowed > state.now:
             wake = min(wake, flow.allowed)
         else:
-            laws[1](sender, knobs, state.now * 1e-12)
+            laws[_CATCH_UP](sender, knobs, state.now * _PICOSECOND)
             if not state.windowed or flow.sent - flow.acked < sender.rate * knobs.round_trip:
                 break
         before, flow_index = flow_index, flow.next
@@ -151,7 +156,7 @@ def _send(net: Net, port_index: int, laws: Laws) -> None:
 
 @kernel(allocates=False, inline=True)
 def _acknowledge(net: Net, port: Record, index: int) -> None:
-    """A data packet turns into its own ACK, and so echoes its stamps."""
+    """Turn a data packet into its own ACK, so that its stamps go back to the sender."""
     packet = net.packets[index]
     flow = net.flows[packet.flow]
     port.open_flows += flow.received == 0
@@ -162,7 +167,8 @@ def _acknowledge(net: Net, port: Record, index: int) -> None:
 
 
 @kernel(allocates=False, inline=True)
-def _hear(net: Net, index: int, laws: Laws) -> None:
+def _receive_ack(net: Net, index: int, laws: Laws) -> None:
+    """Pass an ACK's news to the sender's control law, and pace the flow at its new rate."""
     state, knobs, packet = net.state[0], net.knobs[0], net.packets[index]
     flow, sender = net.flows[packet.flow], net.senders[packet.flow]
     flow.acked = packet.end
@@ -171,23 +177,23 @@ def _hear(net: Net, index: int, laws: Laws) -> None:
     sender.sent, sender.acked, sender.flagged, sender.peers = flow.sent, flow.acked, packet.flagged, packet.peers
     for hop in range(0 if state.marks else sender.switches):
         stamp, news, step = net.stamps[index, hop], sender.news[hop], state.counter_step
-        news[TIME], news[BYTES], news[QUEUE] = stamp[TIME] * 1e-12, stamp[BYTES], stamp[QUEUE]
-        if step:
+        news[TIME], news[BYTES], news[QUEUE] = stamp[TIME] * _PICOSECOND, stamp[BYTES], stamp[QUEUE]
+        if step:  # the counters are coarse: bytes come in whole steps, and the queue in units of 5/8 of a step
             news[BYTES], news[QUEUE] = stamp[BYTES] // step * step, stamp[QUEUE] * 8 // (5 * step) * (5 * step / 8)
-    laws[1](sender, knobs, state.now * 1e-12)
+    laws[_CATCH_UP](sender, knobs, state.now * _PICOSECOND)
     rate = sender.rate
-    laws[0](sender, knobs, state.now * 1e-12)
+    laws[_ON_ACK](sender, knobs, state.now * _PICOSECOND)
     if sender.rate != rate:
         sender.rate = min(sender.rate, knobs.link_rate) if sender.rate > knobs.minimum_rate else knobs.minimum_rate
         flow.allowed = flow.last_sent + events.sending_time(state, flow.last_size, sender.rate)
     if packet.flow == 1:
-        _note(state, sender.rate, packet.saw)
-    events.free_packet(net, index)
+        _track_first_flow(state, sender.rate, packet.saw)
+    release(net.packets, state, index)
 
 
 @kernel(allocates=False, inline=True)
-def _note(state: Record, rate: float, saw: int) -> None:
-    """Follow the first flow: the area under its rate, when it hears of the onset, and when it slows."""
+def _track_first_flow(state: Record, rate: float, saw: int) -> None:
+    """Record the integral of the first flow's rate, when it learns that congestion has begun, and when it slows."""
     state.rate_area += state.noted_rate * (state.now - state.noted)
     state.noted, state.noted_rate = state.now, rate
     if saw >= state.onset:
@@ -209,7 +215,7 @@ def _arrive(net: Net, index: int, laws: Laws) -> int:
     if packet.kind >= PAUSE:
         port.paused = packet.kind == PAUSE
         state.pauses += port.paused
-        events.free_packet(net, index)
+        release(net.packets, state, index)
     elif port.switch:
         # `hop` is the switch's place on the path, from 1. An ACK counts it down again.
         if packet.kind == DATA:
@@ -218,7 +224,7 @@ def _arrive(net: Net, index: int, laws: Laws) -> int:
         else:
             packet.hop -= net.ports[packet.port].switch > 0
             egress = net.ports[net.paths[packet.flow, packet.hop - 1]].opposite
-        _admit(net, ingress, packet.size)
+        _enter_buffer(net, ingress, packet.size)
         append(net.packets, net.ports[egress].normal, index)
         net.ports[egress].queued += packet.size
         if egress == state.watched and packet.flow >= state.joiner:
@@ -227,7 +233,7 @@ def _arrive(net: Net, index: int, laws: Laws) -> int:
     elif packet.kind == DATA:
         _acknowledge(net, port, index)
     else:
-        _hear(net, index, laws)
+        _receive_ack(net, index, laws)
     return ingress
 
 
@@ -268,11 +274,11 @@ def _next_event(net: Net, laws: Laws, until: int) -> int:
 
 
 @kernel
-def advance(net: Net, on_ack: Any, catch_up: Any, rng: Any, until: int, most: int) -> bool:
-    """Run to that time, and return True; or stop after so many events, or when packets run short."""
+def advance(net: Net, on_ack: Law, catch_up: Law, rng: np.random.Generator, until: int, most: int) -> bool:
+    """Run to the time `until` and return True, or return False after `most` events or when unused packets run short."""
     state, laws = net.state[0], (on_ack, catch_up)
     for _ in range(most):
-        if state.spare < 4:
+        if state.spare < _SPARE_PACKETS:
             break
         port_index = u4(_next_event(net, laws, until))
         if not port_index:

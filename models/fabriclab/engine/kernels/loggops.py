@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel, subroutine
-from fabriclab.engine.kernels.agenda import Agenda, append, free_event, pop, put, put_back, take
+from fabriclab.engine.kernels.agenda import Agenda, free_event, put, put_back, take
+from fabriclab.engine.kernels.lists import append, pop
 from fabriclab.engine.kernels.schedule import (
     END_OF_TIME,
     EVENT_FIELDS,
@@ -17,27 +18,34 @@ from fabriclab.engine.kernels.schedule import (
     RETRY,
     SEND,
     SEND_AND_POST,
+    SPARE_EVENTS_PER_RANK,
     WIRE,
     WORK,
-    address,
+    address_next_send,
+    byte_time,
     complete,
     compute,
     costs_of,
-    for_bytes,
+    finish_send,
     is_expected,
     is_remote,
     next_match,
-    post,
-    queue,
-    sent,
+    post_receives,
+    queue_rank_event,
 )
 from fabriclab.engine.records import LIST, Record, i8, record, u4
 
-DRAINED, MESSAGE, REQUEST, CLEARANCE, LANDED, PAYLOAD = range(4, 10)
+# Kinds of event. `advance` relies on their order: those from MESSAGE to LANDED need their receiver's CPU.
+DRAINED = 4  # a payload's last byte has left its sender
+MESSAGE = 5  # a message that needs no handshake arrives
+REQUEST = 6  # a handshake's request to send arrives
+CLEARANCE = 7  # the answer to that request arrives
+LANDED = 8  # a payload is ready for the receiver's CPU
+PAYLOAD = 9  # the data that follow a handshake reach the receiver's NIC
 
 EVENT = record(*EVENT_FIELDS)
 RANK = record(*RANK_FIELDS, ("inbox", LIST), ("front", u4))
-NIC = record(("sending receiving", i8))
+NIC = record(("sending receiving", i8))  # when each direction is next free
 
 
 class World(NamedTuple):
@@ -46,8 +54,8 @@ class World(NamedTuple):
     moves: Array
     ranks: Array
     nics: Array
-    costs: Array  # [within a node or not, regime]
-    work: Array  # [piece, rank]: its length, and once it has begun, when
+    costs: Array  # [between nodes or not, regime]
+    work: Array  # [piece, rank]: its length, which is replaced by its start time when it begins
     loops: int
     eager_limit: float
     handshake: bool
@@ -55,10 +63,10 @@ class World(NamedTuple):
 
 @subroutine
 def _transmit(world: World, index: int, kind: int, start: int, cost: Record) -> None:
-    """The event becomes a message on its way to the peer."""
+    """Turn the event into a message on its way to the peer."""
     event = world.agenda.events[index]
     event.kind, event.rank, event.peer = kind, event.peer, event.rank
-    flight = for_bytes(event.size, cost.latency_per_byte) if kind in (MESSAGE, PAYLOAD) else 0
+    flight = byte_time(event.size, cost.latency_per_byte) if kind in (MESSAGE, PAYLOAD) else 0
     put(world.agenda, index, start + cost.overhead + cost.latency + flight, WIRE)
 
 
@@ -67,28 +75,28 @@ def _send(world: World, index: int) -> None:
     event = world.agenda.events[index]
     who, now = event.rank, event.time
     rank = world.ranks[who]
-    address(world, event)
+    address_next_send(world, event)
     size = event.size
     remote = is_remote(world, event)
     cost = costs_of(world, event, remote)
     nic, eager = world.nics[rank.node], size <= world.eager_limit
-    asks = world.handshake and not eager
-    free = max(rank.cpu, nic.sending) if remote and not asks else rank.cpu
+    handshake = world.handshake and not eager
+    free = max(rank.cpu, nic.sending) if remote and not handshake else rank.cpu
     if free > now:
         put_back(world.agenda, index, free, RETRY)
         return
-    rank.cpu = now + cost.call + cost.overhead + (0 if asks else for_bytes(size, cost.overhead_per_byte))
-    if remote and not asks:
-        nic.sending = now + cost.gap + for_bytes(size, cost.gap_per_byte)
-    _transmit(world, index, REQUEST if asks else MESSAGE, now + cost.call, cost)
-    sent(world, who)
+    rank.cpu = now + cost.call + cost.overhead + (0 if handshake else byte_time(size, cost.overhead_per_byte))
+    if remote and not handshake:
+        nic.sending = now + cost.gap + byte_time(size, cost.gap_per_byte)
+    _transmit(world, index, REQUEST if handshake else MESSAGE, now + cost.call, cost)
+    finish_send(world, who)
     if eager:
         complete(world, who)
 
 
 @subroutine(inline=False)
 def _match(world: World, index: int, now: int) -> None:
-    """A message that has been taken in meets its receive."""
+    """Match a message that has been taken in with its receive."""
     message = world.agenda.events[index]
     who, sender = message.rank, message.peer
     rank = world.ranks[who]
@@ -98,18 +106,18 @@ def _match(world: World, index: int, now: int) -> None:
         rank.cpu = start + cost.overhead
         _transmit(world, index, CLEARANCE, start, cost)
         return
-    waiting = message.size > world.eager_limit
+    sender_waits = message.size > world.eager_limit
     free_event(world.agenda, index)
-    if waiting:
+    if sender_waits:
         world.ranks[sender].cpu = max(world.ranks[sender].cpu, now)
         complete(world, min(who, sender))
-    complete(world, max(who, sender) if waiting else who)
+    complete(world, max(who, sender) if sender_waits else who)
 
 
 @subroutine
-def _post(world: World, who: int, now: int) -> None:
+def _post_and_match(world: World, who: int, now: int) -> None:
     """Post the step's receives, and match those whose messages came first."""
-    post(world, who)
+    post_receives(world, who)
     before, index = next_match(world, who, u4(0))
     while index:
         _match(world, index, now)
@@ -117,7 +125,7 @@ def _post(world: World, who: int, now: int) -> None:
 
 
 @subroutine
-def _ready_for(world: World, message: Record) -> int:
+def _earliest_intake(world: World, message: Record) -> int:
     rank = world.ranks[message.rank]
     uses_nic = message.kind == MESSAGE and is_remote(world, message)
     return max(rank.cpu, world.nics[rank.node].receiving) if uses_nic else rank.cpu
@@ -131,16 +139,17 @@ def _arrive(world: World, index: int) -> None:
     if rank.front and rank.front != index:
         append(events, rank.inbox, index)
         return
-    if _ready_for(world, events[index]) <= now:
+    if _earliest_intake(world, events[index]) <= now:
         _take_in(world, index)
         index = pop(events, rank.inbox) if rank.inbox.first else u4(0)
     rank.front = index
     if index:
-        put_back(world.agenda, index, max(now, _ready_for(world, events[index])), RETRY)
+        put_back(world.agenda, index, max(now, _earliest_intake(world, events[index])), RETRY)
 
 
 @subroutine
 def _take_in(world: World, index: int) -> None:
+    """Spend the receiver's CPU and NIC time on a message, and act on it."""
     message = world.agenda.events[index]
     who, now, size = message.rank, message.time, message.size
     rank = world.ranks[who]
@@ -149,19 +158,19 @@ def _take_in(world: World, index: int) -> None:
     rank.cpu = now + cost.overhead
     if message.kind == CLEARANCE:
         start = max(rank.cpu, nic.sending) if remote else rank.cpu
-        drained = start + cost.gap + for_bytes(size, cost.gap_per_byte)
-        rank.cpu += cost.overhead + for_bytes(size, cost.overhead_per_byte)
+        drained = start + cost.gap + byte_time(size, cost.gap_per_byte)
+        rank.cpu += cost.overhead + byte_time(size, cost.overhead_per_byte)
         if remote:
             nic.sending = drained
         _transmit(world, index, PAYLOAD, start, cost)
-        queue(world, DRAINED, who, drained)
+        queue_rank_event(world, DRAINED, who, drained)
         return
     if message.kind == MESSAGE:
-        rank.cpu += cost.call + for_bytes(size, max(cost.overhead_per_byte, cost.gap_per_byte))
+        rank.cpu += cost.call + byte_time(size, max(cost.overhead_per_byte, cost.gap_per_byte))
         if remote:
-            nic.receiving = now + cost.gap + for_bytes(size, cost.gap_per_byte)
+            nic.receiving = now + cost.gap + byte_time(size, cost.gap_per_byte)
     if message.kind == LANDED:
-        rank.cpu += cost.call + for_bytes(size, cost.overhead_per_byte)
+        rank.cpu += cost.call + byte_time(size, cost.overhead_per_byte)
         free_event(world.agenda, index)
         complete(world, who)
     elif is_expected(world, message):
@@ -172,15 +181,15 @@ def _take_in(world: World, index: int) -> None:
 
 @subroutine
 def _land(world: World, index: int) -> None:
-    """What the CPU copies overlaps the payload's arrival, so it begins that much before the last byte is in."""
+    """Receive a payload. The CPU's copying overlaps its arrival, and so begins that long before the last byte is in."""
     payload = world.agenda.events[index]
     remote = is_remote(world, payload)
     cost, nic = costs_of(world, payload, remote), world.nics[world.ranks[payload.rank].node]
     start = max(payload.time, nic.receiving) if remote else payload.time
     if remote:
-        nic.receiving = start + cost.gap + for_bytes(payload.size, cost.gap_per_byte)
+        nic.receiving = start + cost.gap + byte_time(payload.size, cost.gap_per_byte)
     payload.kind = LANDED
-    put(world.agenda, index, start + for_bytes(payload.size, max(cost.gap_per_byte - cost.overhead_per_byte, 0)), RETRY)
+    put(world.agenda, index, start + byte_time(payload.size, max(cost.gap_per_byte - cost.overhead_per_byte, 0)), RETRY)
 
 
 @subroutine
@@ -194,10 +203,10 @@ def _drained(world: World, index: int) -> None:
 
 @kernel(allocates=False)
 def advance(world: World, events: int) -> int:
-    """Play so many events, or until the agenda needs more room. Returns the time, or -1 if nothing is left."""
+    """Play up to that many events, or until the agenda needs more room. Returns the time, or -1 at the end."""
     now = 0
     for _ in range(events):
-        if world.agenda.tally[0].spare <= 2 * len(world.ranks) or now > END_OF_TIME:
+        if world.agenda.tally[0].spare <= SPARE_EVENTS_PER_RANK * len(world.ranks) or now > END_OF_TIME:
             break
         index = take(world.agenda)
         if not index:
@@ -217,5 +226,5 @@ def advance(world: World, events: int) -> int:
         else:
             free_event(world.agenda, index)
         if kind in (POST, SEND_AND_POST):
-            _post(world, who, now)
+            _post_and_match(world, who, now)
     return now

@@ -1,7 +1,7 @@
 """Max-min fair rates for flows that come and go. Rates are in bytes a picosecond.
 
-A link has one picosecond to give in every picosecond, and a flow's byte takes its `cost` of that. When flows start or
-end, only those that share links with them, however indirectly, are worked out again.
+Each byte of a flow occupies a link for `cost` picoseconds, so a link is full when rate times cost, summed over its
+flows, is 1. When flows start or end, only those that share links with them, however indirectly, are worked out again.
 """
 
 from typing import NamedTuple
@@ -11,13 +11,18 @@ import numpy as np
 from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import subroutine
 from fabriclab.engine.kernels.agenda import Agenda, empty_agenda, enlarged, free_event, new_event, put_back, take
-from fabriclab.engine.records import f8, i8, record, u1, u4
+from fabriclab.engine.records import NEVER, f8, i8, record, u1, u4
 
-NEVER = 2**62
-# With so many flows at once, those that end within this share of their length end together.
-_CROWD, _TOGETHER = 4096, 0.005
+# When more than _MANY_FLOWS are active, those that end within _END_TOLERANCE of their duration end together.
+_MANY_FLOWS = 4096
+_END_TOLERANCE = 0.005
+_ROUNDING = 1e-9
+_INITIAL_FLOWS, _INITIAL_USES = 1024, 4096
+_FIRST_QUEUED, _QUEUED_AGAIN = range(2)  # the lanes of the links' agenda
 
+# `left` is a flow's bytes to go at the time `updated`. It is `rising` while `share` has yet to settle its rate.
 _FLOW = record(("left rate", f8), ("began updated", i8), ("next owner uses slot", u4), ("rising", u1))
+# A use is one flow's passage over one link.
 _USE = record(("cost", f8), ("next link flow before after", u4))
 # A link waits on an agenda, whose `time` is the rate at which its rising flows would fill it.
 _LINK = record(("time room cost", f8), ("order", i8), ("next uses rising", u4), ("touched", u1))
@@ -25,24 +30,24 @@ _COUNTS = record(("active touched due work", i8))
 
 
 class Sharing(NamedTuple):
-    flows: Agenda  # a pool, as are the uses
+    flows: Agenda  # the flows and the uses are never queued: their agendas serve only as pools of records
     uses: Agenda  # each is in its flow's list, by `next`, and in its link's, by `before` and `after`
     links: Agenda  # numbered from 1
-    touched: Array
-    active: Array  # by slot: the flow
-    ends: Array  # and when it will end at its present rate
+    touched: Array  # the links whose flows have changed since the rates were last shared out
+    active: Array  # the flow in each slot
+    ends: Array  # when each slot's flow will end at its present rate
     counts: Array
 
 
 def no_flows(links: int) -> Sharing:
     counts = np.zeros(1, _COUNTS)
     counts["due"] = NEVER
-    pools = empty_agenda(_FLOW, 1024), empty_agenda(_USE, 4096), empty_agenda(_LINK, links)
-    return Sharing(*pools, np.zeros(links, u4), np.zeros(1024, u4), np.zeros(1024, i8), counts)
+    pools = empty_agenda(_FLOW, _INITIAL_FLOWS), empty_agenda(_USE, _INITIAL_USES), empty_agenda(_LINK, links)
+    return Sharing(*pools, np.zeros(links, u4), np.zeros(_INITIAL_FLOWS, u4), np.zeros(_INITIAL_FLOWS, i8), counts)
 
 
 def with_room(sharing: Sharing, flows: int, uses: int) -> Sharing:
-    """The same, with room for more than so many flows and uses."""
+    """Enlarge the pools where needed, so that more than that many flows and uses are spare."""
     if sharing.flows.tally["spare"][0] <= flows:
         more = len(sharing.active) + flows
         active, ends = (np.pad(each, (0, more)) for each in (sharing.active, sharing.ends))
@@ -62,7 +67,7 @@ def _touch(sharing: Sharing, link: int) -> None:
 
 @subroutine(inline=False)
 def add(sharing: Sharing, owner: int, size: float, links: Array, costs: Array, now: int) -> None:
-    """A flow of so many bytes, which may be infinite, over at least one link."""
+    """Start a flow of `size` bytes, which may be infinite, over at least one link."""
     index, counts, uses = new_event(sharing.flows), sharing.counts[0], sharing.uses.events
     flow = sharing.flows.events[index]
     flow.left, flow.rate, flow.began, flow.updated = size, 0, now, now
@@ -81,7 +86,7 @@ def add(sharing: Sharing, owner: int, size: float, links: Array, costs: Array, n
 
 @subroutine
 def remove(sharing: Sharing, slot: int) -> int:
-    """Returns the flow's owner. The last flow takes its slot."""
+    """End the flow in a slot, and return its owner. The last flow moves into the slot."""
     index, counts, uses = sharing.active[slot], sharing.counts[0], sharing.uses.events
     at = sharing.flows.events[index].uses
     while at:
@@ -102,8 +107,8 @@ def remove(sharing: Sharing, slot: int) -> int:
 
 
 @subroutine
-def _gather(sharing: Sharing) -> None:
-    """Spread from the touched links to all that flows join to them, and queue each by the rate that would fill it."""
+def _queue_affected_links(sharing: Sharing) -> None:
+    """Find every link that flows connect to a touched link, and queue each by the rate that would fill it."""
     uses, counts, done = sharing.uses.events, sharing.counts[0], 0
     while done < counts.touched:
         index = sharing.touched[done]
@@ -119,14 +124,15 @@ def _gather(sharing: Sharing) -> None:
         counts.work += link.rising
         if link.rising:
             link.order = done
-            put_back(sharing.links, index, 1 / link.cost, 0)
+            put_back(sharing.links, index, 1 / link.cost, _FIRST_QUEUED)
     for done in range(counts.touched):
         sharing.links.events[sharing.touched[done]].touched = False
     counts.touched = 0
 
 
 @subroutine
-def _fix(sharing: Sharing, index: int, rate: float, now: int) -> None:
+def _settle_rate(sharing: Sharing, index: int, rate: float, now: int) -> None:
+    """Give a flow its new rate, and take that from the room of each of its links."""
     flow = sharing.flows.events[index]
     flow.left = max(flow.left - flow.rate * (now - flow.updated), 0.0)
     flow.rate, flow.updated, flow.rising, at = rate, now, False, flow.uses
@@ -139,25 +145,25 @@ def _fix(sharing: Sharing, index: int, rate: float, now: int) -> None:
 
 @subroutine(inline=False)
 def share(sharing: Sharing, now: int) -> None:
-    """Raise the rates together, and fix those of each link as it fills. Then find when a flow is next `due`."""
-    _gather(sharing)
+    """Raise all rates together, and settle those of a link's flows when it fills. Then find when a flow next ends."""
+    _queue_affected_links(sharing)
     uses, counts = sharing.uses.events, sharing.counts[0]
     while True:
         index = take(sharing.links)
         if not index:
             break
         link = sharing.links.events[index]
-        if link.rising and link.cost > 0 and link.room > link.time * link.cost * (1 + 1e-9):
-            put_back(sharing.links, index, link.room / link.cost, 1)
+        if link.rising and link.cost > 0 and link.room > link.time * link.cost * (1 + _ROUNDING):
+            put_back(sharing.links, index, link.room / link.cost, _QUEUED_AGAIN)
             continue
         at = link.uses
         while link.rising:
             if sharing.flows.events[uses[at].flow].rising:
-                _fix(sharing, uses[at].flow, link.time, now)
+                _settle_rate(sharing, uses[at].flow, link.time, now)
             at = uses[at].after
     first, counts.due = 0, NEVER
     for slot in range(counts.active):
         if sharing.ends[slot] < counts.due:
             first, counts.due = slot, sharing.ends[slot]
-    if counts.active > _CROWD and counts.due < NEVER:
-        counts.due += i8((counts.due - sharing.flows.events[sharing.active[first]].began) * _TOGETHER)
+    if counts.active > _MANY_FLOWS and counts.due < NEVER:
+        counts.due += i8((counts.due - sharing.flows.events[sharing.active[first]].began) * _END_TOLERANCE)

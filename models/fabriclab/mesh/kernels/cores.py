@@ -50,28 +50,29 @@ def _random(core: Record) -> float:
 
 
 @kernel(allocates=False, inline=True)
-def _trials(core: Record, chance: float) -> float:
-    """Cycles until the first that succeeds. A chance above 1 gives less than a cycle, and so a growing backlog."""
+def _cycles_to_success(core: Record, chance: float) -> float:
+    """Draw the cycles until a trial succeeds. A chance above 1 gives less than a cycle, and so a growing backlog."""
     return 1 / chance if chance >= 1 else 1 + np.floor(math.log(1 - _random(core)) / math.log1p(-chance))
 
 
 @kernel(allocates=False, inline=True)
 def _gap(rules: Record, core: Record) -> float:
-    """Cycles from one packet to the next. An on/off source was on as it created the last."""
+    """Draw the cycles from one packet to the next. An on/off source starts in the on state, as it has just sent."""
     rate = core.rate
     if not rules.stop_chance or rate >= rules.burst_rate:
-        return _trials(core, rate)
+        return _cycles_to_success(core, rate)
     start_chance, gap = rules.stop_chance * rate / (rules.burst_rate - rate), 0.0
     while True:
-        gap += _trials(core, start_chance) if _random(core) < rules.stop_chance else 1
+        gap += _cycles_to_success(core, start_chance) if _random(core) < rules.stop_chance else 1
         if _random(core) < rules.burst_rate:
             return gap
 
 
 @kernel(allocates=False, inline=True)
 def start_steady(cores: Cores) -> None:
+    """Draw the time of each core's first packet."""
     for core in cores.cores:
-        core.due = _trials(core, core.rate) - 1 if core.rate else math.inf
+        core.due = _cycles_to_success(core, core.rate) - 1 if core.rate else math.inf
 
 
 @kernel(allocates=False, inline=True)

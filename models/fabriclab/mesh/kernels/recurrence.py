@@ -1,4 +1,4 @@
-"""The closed form's one pass over the channels, from the sinks back to the sources."""
+"""The prediction's one pass over the channels, from the sinks back to the sources."""
 
 import math
 from collections.abc import Sequence
@@ -10,28 +10,32 @@ import sympy as sp
 from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import compile_formula, kernel
-from fabriclab.engine.records import record
+from fabriclab.engine.records import Record, record
 from fabriclab.mesh.formulas import channel as f
 from fabriclab.mesh.inputs.grid import EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST
 
 # What the pass keeps of each channel. The waits are for one of its packets: inside the network, and in the core.
 CHANNEL = record(("flow s e kappa tau rho stall wait core_wait span", float))
 
+Floats = tuple[float, ...]
+
 _MESH = (f.L, f.V, f.B, f.R, f.T_on, f.r_on, f.g)
+_BURST_CYCLES = _MESH.index(f.T_on)
+_TINY = 1e-300  # keeps a logarithm finite
 _FIXED = (*_MESH, f.S0, f.s0, f.S_src)
 _KEPT = (f.s, f.e, f.kappa, f.tau, f.lam * f.C, f.stall, f.w)
 _SUMS = tuple(each.symbol for each in [*f.TURN_SUMS, f.TURN_MAXIMUM])
 
 
 def _without_powers(expression: sp.Expr) -> sp.Expr:
-    """Powers of one base share its logarithm, and cost a third as much that way."""
+    """Write powers with exp and log. Those of one base then share its logarithm, and cost a third as much."""
     return expression.replace(
         lambda part: part.is_Pow and not part.exp.is_number,
-        lambda part: sp.exp(part.exp * sp.log(part.base + 1e-300), evaluate=False),
+        lambda part: sp.exp(part.exp * sp.log(part.base + _TINY), evaluate=False),
     )
 
 
-def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Sequence[Any], known: Any = ()) -> Any:
+def _compiled(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Sequence[Any], known: Any = ()) -> Any:
     """The formulas as one compiled function, simplified by the values that are `known`."""
     steps = [(each.symbol, _without_powers(each.expression.subs(known))) for each in formulas]
     names = {symbol: sp.Symbol(f"x{at}") for at, symbol in enumerate([*sp.flatten(inputs), *dict(steps)])}
@@ -45,16 +49,16 @@ def _function(inputs: Sequence[Any], formulas: Sequence[Formula], outputs: Seque
     )
 
 
-_fixed = _function([_MESH], f.UNBLOCKED, _FIXED)
-_turn = _function(
+_fixed = _compiled([_MESH], f.UNBLOCKED, _FIXED)
+_turn = _compiled(
     [_FIXED, f.p, f.n, f.lam_others, f.s_next, f.e_next, f.kappa_next, f.tau_next],
     [*f.TURN, *f.TURN_SUMS, f.TURN_MAXIMUM],
     _SUMS,
 )
 # A sink never stalls, so nothing waits at it, and only its credits' round trip limits its channel.
-_sink = _function([_FIXED, f.lam], f.CHANNEL, _KEPT, dict.fromkeys(_SUMS, 0) | {f.t_port: f.s0, f.e: 0, f.full: 0})
-_link = _function([_FIXED, f.lam, _SUMS], f.CHANNEL, _KEPT)
-_source = _function(
+_sink = _compiled([_FIXED, f.lam], f.CHANNEL, _KEPT, dict.fromkeys(_SUMS, 0) | {f.t_port: f.s0, f.e: 0, f.full: 0})
+_link = _compiled([_FIXED, f.lam, _SUMS], f.CHANNEL, _KEPT)
+_source = _compiled(
     [_FIXED, f.lam, _SUMS],
     [*f.CHANNEL, *f.SOURCE, *f.BURSTS],
     [f.lam * sp.Max(f.C, f.S), f.lam * (sp.Max(f.s, f.S) - f.L), f.w_head, f.w_src, f.w_on, f.w_inside],
@@ -62,7 +66,8 @@ _source = _function(
 
 
 @kernel(allocates=False, inline=True)
-def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Array) -> Any:
+def _over_turns(fixed: Floats, rate: float, flow: float, turns: Array, outputs: Array) -> Floats:
+    """The formulas' sums, and their one maximum, over the outputs that a channel's packets turn into."""
     d = fresh = mixing = blocking = time = extra = most = 0.0
     for port in range(PORTS):
         if turns[port]:
@@ -75,19 +80,19 @@ def _over_turns(fixed: Any, rate: float, flow: float, turns: Array, outputs: Arr
 
 
 @kernel(allocates=False, inline=True)
-def _keep(channel: Any, values: Any) -> None:
+def _keep(channel: Record, values: Floats) -> None:
     channel.s, channel.e, channel.kappa, channel.tau, channel.rho, channel.stall, channel.wait = values
 
 
 @kernel(allocates=False, inline=True)
-def _visit(fixed: Any, rate: float, channel: Any, turns: Array, outputs: Array) -> None:
+def _visit(fixed: Floats, rate: float, channel: Record, turns: Array, outputs: Array) -> None:
     if channel.flow:
         sums = _over_turns(fixed, rate, channel.flow, turns, outputs)
         _keep(channel, _link(fixed, rate * channel.flow, sums))
 
 
 @kernel
-def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float, float, float]:
+def solve(mesh: Floats, rate: float, turns: Array, channels: Array) -> tuple[float, float, float]:
     """Fill in the channels, whose flows are set. Returns the highest utilisation, and the two mean waits.
 
     Under x-then-y routing a channel feeds only sinks and channels further along y, or along x, so one pass is enough.
@@ -112,7 +117,7 @@ def solve(mesh: Any, rate: float, turns: Array, channels: Array) -> tuple[float,
             if source.flow:
                 sums = _over_turns(fixed, rate, source.flow, turns[y, x, LOCAL], channels[y, x])
                 source.rho, stall, head, core, burst, inside = _source(fixed, rate * source.flow, sums)
-                if mesh[4] < 0.5:  # Bernoulli sources
+                if mesh[_BURST_CYCLES] < 0.5:  # Bernoulli sources
                     burst = inside = 0.0
                 source.stall, source.wait = min(stall, 1), head + inside
                 source.core_wait, source.span = core + burst - inside, burst

@@ -1,6 +1,7 @@
 """Routers, cycle by cycle: input buffers with credits, virtual channels ("lanes") and one round of iSLIP.
 
-Sets of ports and of lanes are bit masks.
+Sets of ports and of lanes are bit masks. There is no general event queue: every delay is a fixed number of cycles, so
+an event goes straight into its cycle's row of a ring, and nothing needs sorting.
 """
 
 from typing import NamedTuple
@@ -29,14 +30,14 @@ class Fabric(NamedTuple):
     channels: Array
     lanes: Array  # [channel, lane]
     flits: Array  # [channel, lane, place]
-    # Delays are fixed, so a ring of cycles holds what falls due: [cycle, event], and how many each cycle has.
+    # The rings of flits and of credits that are on their way: [cycle, event], and how many each cycle has.
     arrivals: Array
     arrival_counts: Array
     credits: Array
     credit_counts: Array
-    log: Array
-    scratch: Array
-    busy: Array
+    log: Array  # the packets that have been delivered
+    scratch: Array  # the lane of each request, for the router that is being switched
+    busy: Array  # the cores or routers that have work in this cycle
 
 
 @kernel(allocates=False, inline=True)

@@ -1,7 +1,7 @@
-"""The recurrence over rounds and ranks that gives the times of ranks that arrive apart.
+"""A recurrence over rounds that gives the finish times of ranks that reach a collective at different times.
 
-A rank sends when it has its last round's message. But it also takes in whatever later rounds have sent it meanwhile,
-and so the recurrence is repeated, each pass with the arrivals that the one before has found.
+A rank sends when it has the message of its previous round. But it also takes in any message that a later round has sent
+it meanwhile. So the recurrence is repeated, and each pass uses the arrival times that the pass before it found.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record
 
-_PASSES = 6
+_MOST_PASSES = 6
 
 
 class Pass(NamedTuple):
@@ -25,86 +25,91 @@ class Pass(NamedTuple):
 
 
 @kernel(allocates=False, inline=True)
-def _terms(now: Pass, at: int, one: int, other: int) -> Record:
-    return now.terms[at, int(one // now.per_node != other // now.per_node)]
+def _terms(state: Pass, at: int, one: int, other: int) -> Record:
+    return state.terms[at, int(one // state.per_node != other // state.per_node)]
 
 
 @kernel(allocates=False, inline=True)
-def _earliest(now: Pass, rank: int, first: int) -> int:
-    """The round, from `first` on, whose message comes first of those not taken in; or -1."""
+def _earliest(state: Pass, rank: int, first: int) -> int:
+    """The round, from `first` on, of the earliest message that the rank has not yet taken in, or else -1."""
     best, time = -1, np.inf
-    for at in range(first, now.arrival.shape[1]):
-        if now.arrival[rank, at] < time and now.taken[rank, at] == np.inf:
-            best, time = at, now.arrival[rank, at]
+    for at in range(first, state.arrival.shape[1]):
+        if state.arrival[rank, at] < time and state.taken[rank, at] == np.inf:
+            best, time = at, state.arrival[rank, at]
     return best
 
 
 @kernel(allocates=False, inline=True)
-def _take(now: Pass, rank: int, at: int) -> None:
-    clock, terms = now.clocks[rank], _terms(now, at, rank, now.source[rank, at])
-    start = max(0 if terms.a else clock.cpu, clock.receiving, now.arrival[rank, at])  # RDMA waits for no CPU
-    now.taken[rank, at], clock.receiving = start, start + terms.x
+def _take_in(state: Pass, rank: int, at: int) -> None:
+    clock, terms = state.clocks[rank], _terms(state, at, rank, state.source[rank, at])
+    start = max(0 if terms.a else clock.cpu, clock.receiving, state.arrival[rank, at])  # RDMA waits for no CPU
+    state.taken[rank, at], clock.receiving = start, start + terms.x
     clock.cpu = max(start + terms.r, clock.cpu + terms.s)
 
 
 @kernel(allocates=False, inline=True)
-def _catch_up(now: Pass, rank: int, first: int, until: float) -> None:
-    """Take in what can be begun before that time, and what was sent before the rank's last round ended."""
-    clock = now.clocks[rank]
+def _catch_up(state: Pass, rank: int, first: int, until: float) -> None:
+    """Take in the messages that can be begun before `until`, and those sent before the rank's previous round ended."""
+    clock = state.clocks[rank]
     while True:
-        at = _earliest(now, rank, first)
+        at = _earliest(state, rank, first)
         if at < 0:
             return
-        start = max(clock.cpu, clock.receiving, now.arrival[rank, at])
-        sent = now.arrival[rank, at] - _terms(now, at, rank, now.source[rank, at]).w
+        start = max(clock.cpu, clock.receiving, state.arrival[rank, at])
+        sent = state.arrival[rank, at] - _terms(state, at, rank, state.source[rank, at]).w
         if start >= until and not (start <= max(until, clock.cpu) and sent <= clock.freed):
             return
-        _take(now, rank, at)
+        _take_in(state, rank, at)
 
 
 @kernel(allocates=False, inline=True)
-def _round(now: Pass, to: Array, at: int, blocking: bool) -> None:
-    clocks = now.clocks
+def _play_round(state: Pass, to: Array, at: int, blocking: bool) -> None:
+    clocks = state.clocks
     for rank in range(len(to)):
         clocks[rank].posted = clocks[rank].cpu if blocking or at == 0 else clocks[rank].posted
     for rank, peer in enumerate(to):
         if peer >= 0:
-            clock, terms = clocks[rank], _terms(now, at, rank, peer)
-            _catch_up(now, rank, at * blocking, clock.sending)
+            clock, terms = clocks[rank], _terms(state, at, rank, peer)
+            _catch_up(state, rank, at * blocking, clock.sending)
             start = max(clock.cpu + terms.a / 2, clocks[peer].posted) + terms.a / 2 if terms.a else clock.cpu
             start = max(start, clock.sending)
             clock.cpu, clock.sending, clock.freed = start + terms.s, start + terms.x, start
-            now.arrival[peer, at] = start + terms.w
+            state.arrival[peer, at] = start + terms.w
     if not blocking:
         return
     for rank in range(len(to)):
-        while now.source[rank, at] >= 0 and now.taken[rank, at] == np.inf:
-            _take(now, rank, _earliest(now, rank, at))
-            clocks[rank].freed = now.taken[rank, at]
+        while state.source[rank, at] >= 0 and state.taken[rank, at] == np.inf:
+            _take_in(state, rank, _earliest(state, rank, at))
+            clocks[rank].freed = state.taken[rank, at]
     for rank, peer in enumerate(to):
-        if peer >= 0 and now.terms[at, 1].waits:
+        if peer >= 0 and state.terms[at, 1].waits:
             done = (
-                clocks[rank].sending if _terms(now, at, rank, peer).a else max(now.taken[peer, at], clocks[peer].posted)
+                clocks[rank].sending
+                if _terms(state, at, rank, peer).a
+                else max(state.taken[peer, at], clocks[peer].posted)
             )
-            _catch_up(now, rank, at, done)
+            _catch_up(state, rank, at, done)
             clocks[rank].cpu, clocks[rank].freed = max(clocks[rank].cpu, done), max(clocks[rank].freed, done)
 
 
 @kernel
 def finish_times(ready: Array, to: Array, now: Pass, blocking: bool) -> Array:
-    """`to[round, rank]` is negative for a rank that sends nothing. Unless `blocking`, sends wait for no message."""
+    """When each rank finishes, given when it is `ready`.
+
+    `to[round, rank]` is negative for a rank that sends nothing. Unless `blocking`, sends wait for no message.
+    """
     before, finish = ready, ready
-    for _ in range(_PASSES):
+    for _ in range(_MOST_PASSES):
         now.taken[:] = np.inf
         for rank, clock in enumerate(now.clocks):
             clock.cpu, clock.sending, clock.receiving, clock.freed = ready[rank], 0, 0, -1
         for at in range(len(to)):
-            _round(now, to[at], at, blocking)
+            _play_round(now, to[at], at, blocking)
         before, finish = finish, np.empty_like(ready)
         for rank in range(len(ready)):
             _catch_up(now, rank, 0, np.inf)
             finish[rank] = now.clocks[rank].cpu
         if np.array_equal(before, finish):
             break
-    # Passes that have not settled fall on either side.
+    # Passes that have not settled swing above and below the answer, so take the mean of the last two.
     return (before + finish) / 2

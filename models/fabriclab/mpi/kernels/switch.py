@@ -11,14 +11,18 @@ class Tree(NamedTuple):
 
     parent: Array
     host_free: Array
-    up_free: Array  # each node's link to its parent
-    down_free: Array  # and back
+    up_free: Array  # when each node's link to its parent is next free
+    down_free: Array  # the same for the link back from its parent
     ready: Array  # when a node has all of the packet in hand
     returned: Array  # [place in the window, host]: when its last packet's sum came back
 
 
 @kernel
 def send_packets(tree: Tree, first: int, count: int, host: float, wire: float, link: float, pipeline: float) -> None:
+    """Send `count` packets from every host, numbered from `first`, and update the tree's times.
+
+    A packet takes `host` to issue, `wire` to serialise, `link` to cross a link and `pipeline` to pass a switch.
+    """
     hosts, root, ready = len(tree.host_free), len(tree.parent) - 1, tree.ready
     for packet in range(first, first + count):
         returned = tree.returned[packet % len(tree.returned)]

@@ -1,10 +1,8 @@
 """The inner loops of the cache and pipeline simulators, and of the one-pass LRU analysis."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
 
 # A set is a ring of entries in order of age, closed by a head whose index is the set's number. Entry 0 is
@@ -12,12 +10,11 @@ from fabriclab.engine.jit import kernel
 ENTRY = np.dtype([("older", np.uint32), ("newer", np.uint32), ("owner", np.uint32)])
 CONNECTION = np.dtype([("entry", np.uint32), ("head", np.uint32)])
 PIPELINE = np.dtype([("now", float), ("oldest", np.int64)])
-Array = NDArray[Any]
 
 
 @kernel
 def empty_sets(sets: int, ways: int, capacity: int, nobody: int) -> Array:
-    """The heads, then each set's entries. The last set is short if the ways do not divide the capacity."""
+    """An empty cache: the sets' heads, then their entries. The last set is short if the ways do not divide evenly."""
     entries = np.zeros(sets + capacity, ENTRY)
     for head in range(sets):
         before = head
@@ -33,6 +30,7 @@ def empty_sets(sets: int, ways: int, capacity: int, nobody: int) -> Array:
 
 @kernel(inline=True)
 def make_newest(entries: Array, head: int, index: np.uint32) -> None:
+    """Move an entry to the newest end of the ring that `head` closes."""
     entry = entries[index]
     entries[entry.newer].older = entry.older
     entries[entry.older].newer = entry.newer
@@ -44,6 +42,7 @@ def make_newest(entries: Array, head: int, index: np.uint32) -> None:
 
 @kernel(inline=True)
 def hand_over(entries: Array, connections: Array, index: np.uint32, connection: int) -> None:
+    """Evict an entry's owner, and give the entry to this connection."""
     connections[entries[index].owner].entry = 0
     connections[connection].entry = index
     entries[index].owner = connection
@@ -111,14 +110,14 @@ def serve(states: Array, slots_free_at: Array, missed: Array, penalty: float) ->
 
 
 @kernel(inline=True)
-def _add(tree: Array, index: int, amount: int) -> None:
+def _fenwick_add(tree: Array, index: int, amount: int) -> None:
     while index < len(tree):
         tree[index] += amount
         index += index & -index
 
 
 @kernel(inline=True)
-def _sum_to(tree: Array, index: int) -> int:
+def _fenwick_sum(tree: Array, index: int) -> int:
     total = 0
     while index > 0:
         total += tree[index]
@@ -135,9 +134,9 @@ def count_depths(requests: Array, start: int, stop: int, last_seen: Array, tree:
     for now in range(start + 1, stop + 1):
         before = last_seen[requests[now - 1]]
         if before:
-            counts[counts[0] - _sum_to(tree, before) + 1] += 1
-            _add(tree, before, -1)
+            counts[counts[0] - _fenwick_sum(tree, before) + 1] += 1
+            _fenwick_add(tree, before, -1)
         else:
             counts[0] += 1
-        _add(tree, now, 1)
+        _fenwick_add(tree, now, 1)
         last_seen[requests[now - 1]] = now

@@ -25,7 +25,8 @@ def look_up_ranked(
 ) -> Array:
     """Whether each request misses. A miss evicts from the lowest class in its set, unless that is above its own.
 
-    `rings[set, rank]` heads a class's entries in a set, and the last rank is that of the unused ones.
+    `ranks` has each connection's class, with 0 the highest priority. `rings[set, rank]` is the head of the ring of a
+    class's entries in a set, and the last rank holds the unused entries.
     """
     sets, unused = len(rings), rings.shape[1] - 1
     missed = np.empty(len(requests), np.bool_)
@@ -56,8 +57,8 @@ def serve_in_window(
 ) -> None:
     """Pass messages through the pipeline, in units of its service time. It stalls while the heap `waiting` is full.
 
-    A message ends no sooner than the one before it in its queue, if `done_at` has queues. Queue -1 is another class's
-    turn. A context that is `fetched` first waits for the link, and then has it for `fetch_time`.
+    Unless `done_at` is empty, a message ends no sooner than the one before it in its queue. Queue -1 marks another
+    class's turn. A context that is `fetched` first waits for the link, and then occupies it for `fetch_time`.
     """
     clock = clocks[0]
     for position, queue in enumerate(queues):

@@ -1,4 +1,9 @@
-"""A binary heap of things that are due, in an array whose first element holds its size."""
+"""A binary heap of times, each with its owner. Element 0 holds the heap's size, and element 1 the earliest time.
+
+It is not the engine's agenda, for two reasons. These times are random and so come in no order, which leaves the
+agenda's lanes and pool of events as pure overhead. And equal times leave here in an order set by their places in the
+heap, not by when they were pushed, so a change would alter seeded results.
+"""
 
 from fabriclab.core.parameters import Array
 from fabriclab.engine.jit import kernel
@@ -14,6 +19,7 @@ def heap_size(heap: Array) -> int:
 
 @kernel(allocates=False, inline=True)
 def is_due(heap: Array, now: float) -> bool:
+    """Whether the earliest time has come."""
     return heap_size(heap) > 0 and heap[1].time <= now
 
 
@@ -29,6 +35,7 @@ def push(heap: Array, time: float, owner: int) -> None:
 
 @kernel(allocates=False, inline=True)
 def pop(heap: Array) -> tuple[float, int]:
+    """Remove the earliest time, and return it with its owner."""
     earliest, last = (heap[1].time, heap[1].owner), heap_size(heap)
     heap[0].owner -= 1
     at = 1

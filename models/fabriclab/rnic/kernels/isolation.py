@@ -7,16 +7,20 @@ from fabriclab.engine.jit import kernel
 from fabriclab.engine.records import Record, i4, i8, record
 from fabriclab.rnic.kernels.heap import is_due, pop, push
 
-# `since` is when the oldest unsent message came, which stands for the whole queue: the next is drawn when it ends.
+# `since` is when a connection's oldest unsent message came. Later ones are not stored: each arrival time is drawn when
+# the message before it ends. `left` counts that oldest message's unsent packets.
 CONNECTION = record(("since credit", float), ("left", i8), ("row next", i4))
+# A row describes a group of like connections. `gap` is their mean time between messages, or 0 if they always have one.
 ROW = record(("gap packet_time last_time budget weight busy", float), ("packets", i8), ("tenant level", i4))
 # The connections that have something to send, in the order of their turns.
 QUEUE = record(("first last", i4), ("in_turn", bool))
 NOBODY = -1
+_ROUNDING = 1e-9
 
 
 @kernel(inline=True)
 def _join(queue: Record, connections: Array, index: int) -> None:
+    """Append a connection. The engine's lists will not do, since they end at index 0, which is a connection here."""
     connections[index].next = NOBODY
     if queue.first == NOBODY:
         queue.first = index
@@ -37,10 +41,11 @@ def transmit(
     active_weight: Array,
     rng: np.random.Generator,
 ) -> tuple[float, Array, Array]:
-    """Up to so many steps. Returns the time, and the row and latency of each message that ended.
+    """Run for up to `steps` steps. Returns the time, and the row and latency of each message that ended.
 
-    The first queue that holds a connection is served. A row without a budget sends a packet a turn. One with a budget
-    earns its part of it each turn, and sends while that credit lasts (deficit round-robin, in time).
+    The first queue that holds a connection is served. A connection whose row has no budget sends one packet a turn. One
+    with a budget earns its share of it each turn, and sends while that credit lasts (deficit round-robin, counted in
+    time).
     """
     senders, latencies, ended = np.empty(steps, i4), np.empty(steps), 0
     for _ in range(steps):
@@ -60,7 +65,7 @@ def transmit(
             cost = row.last_time if connection.left == 1 else row.packet_time
             if row.budget and not queue.in_turn:
                 connection.credit += row.budget * row.weight / active_weight[row.tenant]
-            can_send = not row.budget or connection.credit >= cost * (1 - 1e-9)
+            can_send = not row.budget or connection.credit >= cost * (1 - _ROUNDING)
             if can_send:
                 now += cost
                 row.busy += cost
@@ -80,12 +85,12 @@ def transmit(
                 connection.credit = 0
                 active_weight[row.tenant] -= row.weight * (row.budget > 0)
                 push(idle, connection.since, index)
-        # Those who woke during a packet go before the connection that sent it.
+        # Connections that got a message during this packet go before the connection that sent it.
         while is_due(idle, now):
             woken = pop(idle)[1]
-            its = rows[connections[woken].row]
-            active_weight[its.tenant] += its.weight * (its.budget > 0)
-            _join(queues[its.level], connections, woken)
+            woken_row = rows[connections[woken].row]
+            active_weight[woken_row.tenant] += woken_row.weight * (woken_row.budget > 0)
+            _join(queues[woken_row.level], connections, woken)
         if turn_is_over and has_more:
             _join(queues[level], connections, index)
     return now, senders[:ended], latencies[:ended]
@@ -93,5 +98,6 @@ def transmit(
 
 @kernel
 def put_to_sleep(idle: Array, times: Array) -> None:
+    """Make each connection idle until the time of its first message."""
     for index, time in enumerate(times):
         push(idle, time, index)
