@@ -9,6 +9,7 @@ SAVED_OTHERWISE = {
     "semicolons and decimal commas": "connections;message rate (Mop/s)\n64;41,25\n2048;9,5\n",
     "byte-order mark": "\ufeff" + CLEAN,
     "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": ("Durée en µs\n\n" + CLEAN).encode("cp1252"),
     "windows lines": CLEAN.replace("\n", "\r\n"),
     "title row": "Run of 3 May, node 7\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n,\n\n"),
@@ -45,6 +46,12 @@ def test_reads_as_the_clean_file_does(write, form):
 def test_a_bad_file_gets_one_message(write, content, message):
     with pytest.raises(fl.FabriclabError, match=rf"data\.csv: .*{message}"):
         fl.read(write(content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_units_and_labels_keep_their_letters(write, encoding):
+    table = fl.read(write("site,time (µs)\nZürich,2\n".encode(encoding)))
+    assert (table.site[0], table.time[0]) == ("Zürich", 2e-6)
 
 
 def test_folders_globs_and_supplied_values(write, tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fabriclab as fl
 import logs
 from fabriclab.cli import main
-from fabriclab.readers import text as text_module
+from fabriclab.readers import sources
 from fabriclab.readers.logs.scan import scan
 
 MIB = 2**20
@@ -106,6 +106,8 @@ def prefixed(prefix):
 MANGLED = {
     "windows lines": lambda text: text.replace("\n", "\r\n"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": lambda text: ("25 °C\n" + text.replace(" ", "\xa0")).encode("cp1252"),
+    "stray bytes": lambda text: b"\x81\xff\n" + text.encode(),
     "tabs": lambda text: re.sub(" +", "\t", text),
     "colours": lambda text: re.sub(r"\S+", "\x1b[1;32m\\g<0>\x1b[0m", text),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -178,7 +180,7 @@ def test_noise_is_not_kept_in_memory(write):
 
 
 def test_an_unknown_or_oversized_file_lists_the_formats(write, monkeypatch):
-    monkeypatch.setattr(text_module, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(sources, "MAX_BYTES", 10_000)
     for content, cause in [
         ("Dear all,\nthe job is slow.\n", "no results"),
         (gzip.compress(b"a" * 20_000), "limit of 10 kB"),

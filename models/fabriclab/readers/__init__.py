@@ -1,1 +1,7 @@
-"""Users' files as tidy tables: a module to a format."""
+"""Users' files as tidy tables. Data flows one way, and a module imports only from the steps before its own.
+
+1. Bytes: `sources` finds, opens and unpacks files.
+2. Text: `text` decodes the bytes.
+3. Tables: `csv` (with `headings` and `numerals`) and `logs` parse the text, and `formats` chooses between the two.
+4. Checked tables: `measurements` joins the tables of many files; `tables` and `matrix` load a model's parameters.
+"""

@@ -16,21 +16,16 @@ from fabriclab.core.errors import FabriclabError, located, warn
 from fabriclab.core.files import FORMULA_STARTS, PathLike
 from fabriclab.core.parameters import Number, Parameter
 from fabriclab.readers import numerals
+from fabriclab.readers.headings import Heading, bare_name, parse_heading
 from fabriclab.readers.text import read_text
 
-_HEADER_WITHIN = 100
-_BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]")
+_HEADER_WITHIN = 100  # rows from the top in which the header is sought
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|average):?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
-
-
-class Heading(NamedTuple):
-    name: str
-    unit: str
 
 
 def read_csv(
@@ -43,25 +38,34 @@ def read_csv(
     """
     text = read_text(path) if text is None else text
     with located(path):
-        rows, delimiter = split_rows(text)
-        header, rows = (Row(0, names), rows) if names else _split_off_header(rows, known)
-        headings = [_heading(cell, known) for cell in header.cells]
-        if rows and _is_units_row(rows[0]):
-            below = rows.pop(0).cells + [""] * len(headings)
-            headings = [Heading(name, unit or below[at].strip("()[]-")) for at, (name, unit) in enumerate(headings)]
-        if len(rows) > 1 and _SUMMARY.fullmatch(rows[-1].cells[0]):
-            warn(f"{path}: line {rows[-1].line}: skipped the row {rows.pop().cells[0]!r}, which sums up the others")
-        if not rows:
-            raise FabriclabError(f"there are no rows below the column names on line {header.line}")
-        return _frame(header, headings, rows, known, delimiter)
+        return table_from_rows(path, *split_rows(text), known, names)
+
+
+def table_from_rows(
+    path: PathLike, rows: list[Row], delimiter: str, known: Mapping[str, Parameter], names: list[str] | None = None
+) -> pd.DataFrame:
+    """The second half of `read_csv`, for a caller that has split the rows already. `path` is only named in warnings."""
+    header, rows = (Row(0, names), list(rows)) if names else _split_off_header(rows, known)
+    headings = [parse_heading(cell, known) for cell in header.cells]
+    if rows and _is_units_row(rows[0]):
+        below = rows.pop(0).cells + [""] * len(headings)
+        headings = [Heading(name, unit or below[at].strip("()[]-")) for at, (name, unit) in enumerate(headings)]
+    if len(rows) > 1 and _SUMMARY.fullmatch(rows[-1].cells[0]):
+        warn(f"{path}: line {rows[-1].line}: skipped the row {rows.pop().cells[0]!r}, which sums up the others")
+    if not rows:
+        raise FabriclabError(f"there are no rows below the column names on line {header.line}")
+    return _frame(header, headings, rows, known, delimiter)
 
 
 def is_table(head: str, known: Mapping[str, Parameter], by_shape: bool) -> bool:
-    """Whether text starts as CSV does: with a known column's name, or `by_shape`, with even rows or numbers."""
+    """Whether the start of a file looks like CSV.
+
+    It does if its header names a known column. With `by_shape`, rows of numbers or of equal length are enough.
+    """
     try:
         rows = split_rows("\n".join(head.split("\n")[: 2 * _HEADER_WITHIN]))[0]
         header, rows = _split_off_header(rows, known)
-        if any(_heading(cell, known).name in known for cell in header.cells):
+        if any(parse_heading(cell, known).name in known for cell in header.cells):
             return True
     except FabriclabError:
         return False
@@ -103,7 +107,7 @@ def _clean(cell: str) -> str:
 
 
 def _delimiter(text: str) -> str:
-    """The one that splits most lines into equally many cells. A comma loses ties, as it may be a decimal mark."""
+    """The delimiter that splits most lines into equally many cells. A comma loses ties: it may be a decimal mark."""
     lines = text[:200_000].split("\n")[:_HEADER_WITHIN]
 
     def evenness(delimiter: str) -> int:
@@ -121,7 +125,7 @@ def _split_off_header(rows: list[Row], known: Mapping[str, Parameter]) -> tuple[
 
     def likeness(position: int) -> tuple[int, bool, int]:
         cells = [cell for cell in rows[position].cells if cell]
-        named = sum(_name(_BRACKETED.sub(r"\1", cell)) in known for cell in cells)
+        named = sum(bare_name(cell) in known for cell in cells)
         return named, not any(map(numerals.readings, cells)), len(cells)
 
     if not rows:
@@ -132,25 +136,6 @@ def _split_off_header(rows: list[Row], known: Mapping[str, Parameter]) -> tuple[
     if not likeness(position)[0] and position and any(map(numerals.is_bare_number, rows[position - 1].cells)):
         position = next(at for at, row in enumerate(rows) if len(row.cells) >= len(rows[position].cells))
     return rows[position], rows[position + 1 :]
-
-
-def _name(text: str) -> str:
-    words = re.sub("(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", text.lstrip("#"))
-    return "_".join(words.lower().replace("-", " ").split())
-
-
-def _heading(cell: str, known: Mapping[str, Parameter]) -> Heading:
-    """`Message Rate (Mop/s)` is message_rate in Mop/s, and so is `message_rate_Mops`."""
-    if match := _BRACKETED.fullmatch(cell):
-        name, unit = _name(match[1]), match[2].strip()
-        if name in known or (unit and units.parse_unit(unit)):
-            return Heading(name, unit)
-    if _name(cell) not in known and (match := re.fullmatch(r"(.+?)(?:[ _]in|,| /)?[ _]([^ _]+)", cell)):
-        kind = known.get(_name(match[1]))
-        found = units.parse_unit(match[2]) if isinstance(kind, Number) and match[2] not in {"min", "p"} else None
-        if isinstance(kind, Number) and found and found.base and found.base == units.base_of(kind.unit):
-            return Heading(_name(match[1]), match[2])
-    return Heading(_name(cell), "")
 
 
 def _is_units_row(row: Row) -> bool:
@@ -231,7 +216,7 @@ def _value(cell: str, kind: Parameter | None, unit: str, mark: str | None, delim
 
 
 def as_column(values: Iterable[Any], numeric: bool) -> pd.Series:
-    """Integers if all are whole, so that a count is written as 12 and not as 12.0."""
+    """The values as a column. Numbers become integers if all are whole, so that a count is written 12, not 12.0."""
     if not numeric:
         return pd.Series(values)
     column = pd.Series(values, dtype=float)

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.files import PathLike
 from fabriclab.core.parameters import Number, is_many
 from fabriclab.readers import numerals
-from fabriclab.readers.csv import Row, read_csv, split_rows
+from fabriclab.readers.csv import Row, split_rows, table_from_rows
+from fabriclab.readers.tables import parse_cells
 from fabriclab.readers.text import read_text
 
 _NODE = Number(None, "A node's number", whole=True, at_most=1e9)
 _WEIGHT = Number(None, "How much is sent, in any one unit")
+_FLOW_COLUMNS = {"source": _NODE, "destination": _NODE, "weight": _WEIGHT}
 _LABEL = re.compile(r"(?:[A-Za-z]+[ _]?)?([0-9]{1,9})")
 _NAMES = {"source": "source", "src": "source", "from": "source", "destination": "destination", "dst": "destination"}
 _NAMES |= {"dest": "destination", "to": "destination"}
@@ -22,14 +25,18 @@ _NAMES |= dict.fromkeys(["weight", "rate", "load", "traffic", "flits", "packets"
 
 
 def load_matrix(source: Any) -> pd.DataFrame:
-    """A row a cell: `source`, `destination`, `weight`, its `line`, and the `size` of the square, or 0 for a list."""
+    """Load a traffic matrix from a CSV file, a square array or a table of flows, as a table with a row for each flow.
+
+    Its columns are `source`, `destination`, `weight`, the `line` in the file (0 if there is no file), and the `size`
+    of the square (0 for a list of flows).
+    """
     if isinstance(source, str | os.PathLike):
         table = _read(source)
     elif isinstance(source, pd.DataFrame) and "source" in _renamed(source):
-        table = _listed(_renamed(source))
+        table = _from_flow_list(_renamed(source))
     elif isinstance(source, pd.DataFrame) or (is_many(source) and all(map(is_many, source))):
         cells = source.to_numpy() if isinstance(source, pd.DataFrame) else source
-        table = _square([Row(0, list(row)) for row in cells])
+        table = _from_square([Row(0, list(row)) for row in cells])
     else:
         raise FabriclabError(
             f"{source!r} is not valid; expected the path of a CSV file, a square array or a table of flows"
@@ -64,21 +71,20 @@ def _renamed(frame: pd.DataFrame) -> pd.DataFrame:
     return renamed
 
 
-def _read(path: Any) -> pd.DataFrame:
+def _read(path: PathLike) -> pd.DataFrame:
     text = read_text(path)
     with located(path):
         rows, delimiter = split_rows(text)
-    if any({_NAMES.get(cell.lower()) for cell in row.cells} >= {"source", "destination"} for row in rows[:100]):
-        frame = read_csv(path, {name: _WEIGHT if role == "weight" else _NODE for name, role in _NAMES.items()}, text)
-        with located(path):
-            return _listed(_renamed(frame).assign(line=frame.index))
-    if all(len(row.cells) == 1 for row in rows):  # as NumPy saves one
-        rows = [Row(row.line, row.cells[0].split()) for row in rows]
-    with located(path):
-        return _square(rows, delimiter)
+        if any({_NAMES.get(cell.lower()) for cell in row.cells} >= {"source", "destination"} for row in rows[:100]):
+            known = {name: _FLOW_COLUMNS[role] for name, role in _NAMES.items()}
+            frame = table_from_rows(path, rows, delimiter, known)
+            return _from_flow_list(_renamed(frame).assign(line=frame.index))
+        if all(len(row.cells) == 1 for row in rows):  # NumPy saves a matrix with spaces between its cells
+            rows = [Row(row.line, row.cells[0].split()) for row in rows]
+        return _from_square(rows, delimiter)
 
 
-def _listed(frame: pd.DataFrame) -> pd.DataFrame:
+def _from_flow_list(frame: pd.DataFrame) -> pd.DataFrame:
     if "destination" not in frame:
         raise FabriclabError("a list of flows needs the columns source and destination")
     others = [name for name in frame.select_dtypes("number") if name not in {"source", "destination", "line", "size"}]
@@ -87,18 +93,12 @@ def _listed(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.assign(
         **{name: value for name, value in {"weight": 1, "line": 0, "size": 0}.items() if name not in frame}
     )
-    columns: dict[str, list[float]] = {}
-    for name, kind in {"source": _NODE, "destination": _NODE, "weight": _WEIGHT}.items():
-        columns[name] = []
-        for label, line, cell in zip(frame.index, frame["line"], frame[name], strict=True):
-            with located(f"line {line}: {name}" if line else f"row {label}: {name}"):
-                if pd.isna(cell):
-                    raise FabriclabError("the cell is blank")
-                columns[name].append(kind.parse(cell))
-    return pd.DataFrame(columns | {name: frame[name].to_numpy(int) for name in ("line", "size")})
+    flows = parse_cells(frame, _FLOW_COLUMNS)[[*_FLOW_COLUMNS, "line", "size"]]
+    flows = flows.astype({"line": int, "size": int})
+    return pd.DataFrame({name: flows[name].to_numpy() for name in flows})  # without the source's index and attrs
 
 
-def _square(rows: list[Row], delimiter: str = ",") -> pd.DataFrame:
+def _from_square(rows: list[Row], delimiter: str = ",") -> pd.DataFrame:
     rows, sources, destinations = _without_labels(rows)
     size = len(rows)
     texts = {cell for row in rows for cell in row.cells if isinstance(cell, str)}
@@ -119,7 +119,8 @@ def _square(rows: list[Row], delimiter: str = ",") -> pd.DataFrame:
                 continue
             if cell not in known:
                 with located(f"{place} {destinations[column]}"):
-                    known[cell] = _WEIGHT.parse(numerals.plain(cell, mark, delimiter, False) if cell in texts else cell)
+                    number = numerals.plain(cell, mark, delimiter, whole=False) if cell in texts else cell
+                    known[cell] = float(_WEIGHT.parse(number))
             weights[at, column] = known[cell]
     down, across = np.nonzero(weights)
     flows = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -10,13 +10,10 @@ from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError, located, nearest, unknown, warn
 from fabriclab.core.files import PathLike, bundled
 from fabriclab.core.parameters import Number, Parameter
-from fabriclab.readers.csv import is_table, read_csv
-from fabriclab.readers.logs.columns import NUMBERS, tidy
-from fabriclab.readers.logs.reader import Remark
-from fabriclab.readers.sources import Source, UnknownFormatError, opened, sources
-from fabriclab.readers.text import decode
-
-_HEAD = 200_000
+from fabriclab.readers.csv import read_csv
+from fabriclab.readers.formats import Reading, read_source
+from fabriclab.readers.logs.columns import NUMBERS
+from fabriclab.readers.sources import Source, UnknownFormatError, sources
 
 # The columns that mean the same for every model, and so can be checked before one is named.
 MEASURED: dict[str, Parameter] = {
@@ -26,24 +23,58 @@ MEASURED: dict[str, Parameter] = {
 }
 
 
-class Reading(NamedTuple):
-    """A table, and each log's remarks on what was skipped or ended early, with the name of its file."""
-
-    table: pd.DataFrame
-    remarks: list[tuple[str, Remark]]
-
-
 def read(*files: PathLike | Iterable[PathLike], **supplied: Any) -> pd.DataFrame:
-    """Measurements from CSV files and the logs of benchmarks and MD codes, as one table in base units.
+    r"""Read CSV files and the logs of benchmarks and MD codes into one table in base units.
 
-    Each of `files` is a path, a folder, a glob pattern, pasted text, or "-" for standard input.
-    `name=value` supplies what the files lack: it adds that column, or fills its blank cells.
+    A file's format is known from its content: CSV, or the output of OSU, IMB, nccl-tests, perftest, NetPIPE, LAMMPS
+    or GROMACS. A file may be compressed with gzip.
+
+    Parameters
+    ----------
+    *files : str, path, or list of them
+        Each is a path, a folder, a glob pattern, the text itself, or "-" for standard input.
+    **supplied
+        What the files do not say, such as ``ranks=64``. Each adds that column, or fills its blank cells.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each measurement, in seconds, bytes and bytes per second. The column `file` says where it came from.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> table = fl.read("size,time (us)\n8,1.5\n4 KiB,2.5\n", ranks=2)
+    >>> table[["size", "ranks"]].to_dict("list")
+    {'size': [8, 4096], 'ranks': [2, 2]}
+    >>> table["time"].round(9).tolist()
+    [1.5e-06, 2.5e-06]
     """
     return read_as(MEASURED, files, supplied)
 
 
 def dataset(name: str) -> pd.DataFrame:
-    """One of the tables of outside evidence that ship with fabriclab, such as `rnic_rate`."""
+    """Load one of the tables of outside evidence that ship with fabriclab.
+
+    Parameters
+    ----------
+    name : str
+        The table's name, such as "rnic_rate". The error for an unknown name lists them all.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table, in base units.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> rates = fl.dataset("rnic_rate")
+    >>> rates[["connections", "message_rate"]].head(2)
+       connections  message_rate
+    0          144       3105000
+    1          240       1890000
+    """
     paths = {path.stem: path for path in sorted(bundled("data").glob("*.csv"))}
     if name not in paths:
         raise unknown("dataset", name, paths)
@@ -51,7 +82,7 @@ def dataset(name: str) -> pd.DataFrame:
 
 
 def read_as(known: Mapping[str, Parameter], files: Iterable[Any], supplied: Mapping[str, Any]) -> pd.DataFrame:
-    """`read`, with the columns in `known` checked."""
+    """Read as `read` does, but check the columns in `known` against their declarations."""
     table, remarks = gather(known, files, supplied)
     for name, remark in remarks:
         warn(f"{name}: {remark}")
@@ -59,16 +90,16 @@ def read_as(known: Mapping[str, Parameter], files: Iterable[Any], supplied: Mapp
 
 
 def gather(known: Mapping[str, Parameter], files: Iterable[Any], supplied: Mapping[str, Any]) -> Reading:
-    """`read_as`, with the remarks left to the caller."""
+    """Join the tables of all files, and return the logs' remarks instead of warning of them."""
     readings: list[Reading] = []
-    passed_over: list[tuple[Source, UnknownFormatError]] = []
+    skipped: list[tuple[Source, UnknownFormatError]] = []
     stated: dict[str, str] = {}
     has_logs = False
     for source in sources(files):
         try:
-            reading = _read_one(source, known)
+            reading = read_source(source, known)
         except UnknownFormatError as error:
-            passed_over.append((source, error))
+            skipped.append((source, error))
             continue
         readings.append(reading)
         has_logs |= not source.is_named_csv
@@ -77,7 +108,7 @@ def gather(known: Mapping[str, Parameter], files: Iterable[Any], supplied: Mappi
                 raise FabriclabError(
                     f"{source.name}: {name} is in {unit!r} here, but in {stated[name]!r} in an earlier file"
                 )
-    _report(passed_over, bool(readings), has_logs)
+    _report_skipped(skipped, bool(readings), has_logs)
     frames = [each.table for each in readings if len(each.table)] or [readings[0].table]
     table = pd.concat(frames, ignore_index=True)
     table.attrs = {"units": stated}
@@ -87,49 +118,22 @@ def gather(known: Mapping[str, Parameter], files: Iterable[Any], supplied: Mappi
     return Reading(supply(table, {**NUMBERS, **known} if has_logs else known, supplied), remarks)
 
 
-def _read_one(source: Source, known: Mapping[str, Parameter]) -> Reading:
-    """A file is a log if a tool's rows are found in it, whatever its name."""
-    from fabriclab.readers.logs.scan import scan  # its many patterns would slow every import
+def _report_skipped(skipped: list[tuple[Source, UnknownFormatError]], has_others: bool, has_logs: bool) -> None:
+    """Warn of the files that hold no results, or raise an error if no file holds any.
 
-    name = source.name
-    with opened(source) as content:
-        head = next(content.blocks())[:_HEAD]
-        is_binary = "\0" in head and head.count("\ufffd") > len(head) / 100
-        rows, remarks = scan(name, [] if is_binary else content.blocks(), pasted=name == "<text>")
-        # np.out under a row of column names is a table like any other.
-        may_be_csv = all(row["tool"] == "netpipe" for row in rows)
-        if source.is_named_csv and not rows and not remarks:
-            is_csv = True
-        else:
-            is_csv = may_be_csv and (source.is_named_csv or not source.folder) and is_table(head, known, not rows)
-        if is_csv:
-            if content.is_cut:
-                raise FabriclabError(f"{name}: the gzip file is cut short")
-            table = read_csv(name, known, decode(name, content.data()))
-            if "file" not in table:
-                table.insert(0, "file", name)
-            return Reading(table, [])
-    if not rows and not remarks:
-        what = "is empty" if not head.strip() else "is a binary file, not text" if "\0" in head else "holds no results"
-        raise UnknownFormatError(name, f"the file {what}")
-    if content.is_cut:
-        remarks.append(Remark(0, "ended", "the gzip file is cut short"))
-    return Reading(tidy(rows), [(name, remark) for remark in remarks])
-
-
-def _report(passed_over: list[tuple[Source, UnknownFormatError]], has_others: bool, has_logs: bool) -> None:
-    """Among files with results, one without is skipped: jobs are cancelled, and folders hold inputs too."""
-    if not has_others and not passed_over:
+    Such files are usual: jobs are cancelled, and folders hold inputs too.
+    """
+    if not has_others and not skipped:
         raise FabriclabError("name at least one file to read")
     if not has_others:
-        source, error = passed_over[0]
+        source, error = skipped[0]
         raise UnknownFormatError(source.folder, "the folder holds no CSV file and no log") if source.folder else error
-    for source, error in passed_over:
+    for source, error in skipped:
         if source.is_named_csv:
             raise error
         if not source.folder:
             warn(f"skipped {error}")
-    if has_logs and (names := [Path(source.name).name for source, _ in passed_over if source.folder]):
+    if has_logs and (names := [Path(source.name).name for source, _ in skipped if source.folder]):
         listed = ", ".join(names[:5] + ["..."] * (len(names) > 5))
         warn(f"skipped {len(names)} of the folder's files, which are no known logs: {listed}")
 
@@ -153,12 +157,12 @@ def _undeclared(value: Any) -> Any:
 
 
 def column(rows: pd.DataFrame, name: str, otherwise: Any) -> pd.Series:
-    """A column that may be absent or have blanks."""
+    """The column `name`, with `otherwise` in its blank cells, or in all cells if there is no such column."""
     return rows[name].where(rows[name].notna(), otherwise) if name in rows else pd.Series(otherwise, rows.index)
 
 
 def keep(rows: pd.DataFrame, wanted: pd.Series, what: str) -> pd.DataFrame:
-    """The rows that a fit can use, with a word on the others."""
+    """The `wanted` rows, with a warning that counts the others. `what` describes a wanted row."""
     others = rows[~wanted]
     benchmarks = ", ".join(map(str, others["benchmark"].dropna().unique()[:8])) if "benchmark" in rows else ""
     if not wanted.any():

@@ -15,7 +15,10 @@ _WITH_MARK = {
 
 
 def readings(cell: str) -> dict[str, str]:
-    """For each decimal mark under which the cell is a number, that number in plain notation, with its unit if any."""
+    """The ways to read a cell as a number: for each possible decimal mark, the number in plain notation with its unit.
+
+    `1,234` gives {".": "1234", ",": "1.234"}, and a cell that is no number gives {}.
+    """
     match = _NUMERAL.fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
     if match is None:
         return {}
@@ -31,13 +34,13 @@ def is_bare_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that the cells prove, as `1,5` and `1.234.567` do, if they prove just one."""
+    """The decimal mark that the cells use, or None if they do not settle it. `1,5` and `1.234.567` show a comma."""
     proved = {mark for cell in cells if len(found := readings(cell)) == 1 for mark in found}
     return proved.pop() if len(proved) == 1 else None
 
 
 def plain(cell: str, mark: str | None, delimiter: str, whole: bool) -> str:
-    """The cell in plain notation. `1.234` is read by the file's proved mark, or else only if it leaves no doubt."""
+    """The cell in plain notation. An ambiguous `1.234` is read by the file's decimal `mark`, or may be an error."""
     found = readings(cell)
     if len(set(found.values())) < 2:
         return next(iter(found.values()), cell)

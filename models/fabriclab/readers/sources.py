@@ -1,10 +1,8 @@
-"""Where measurements come from: files, folders, patterns, standard input and pasted text, packed or not."""
+"""The bytes of files, folders, glob patterns, standard input and pasted text, with gzip unpacked."""
 
-import codecs
 import glob
 import gzip
 import io
-import json
 import os
 import sys
 import tempfile
@@ -16,11 +14,13 @@ from typing import IO, Any, NamedTuple
 
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError
-from fabriclab.core.files import accessing
-from fabriclab.readers import text
+from fabriclab.core.files import PathLike, accessing
 
 FORMATS = "CSV, and the output of OSU, IMB, nccl-tests, perftest, NetPIPE, LAMMPS and GROMACS"
+MAX_BYTES = 500_000_000
 _BLOCK = 2**20
+_MOST_IN_MEMORY = 16 * _BLOCK
+_GZIP_START = b"\x1f\x8b"
 
 
 class UnknownFormatError(FabriclabError):
@@ -32,38 +32,37 @@ class UnknownFormatError(FabriclabError):
 
 
 class Source(NamedTuple):
+    """One thing to read: the file called `name`, or a `stream` for standard input and pasted text."""
+
     name: str
     stream: IO[bytes] | None = None
-    folder: str | None = None  # the one that it was found in
+    folder: str | None = None  # the folder that the user named, if the file was found in one
 
     @property
     def is_named_csv(self) -> bool:
-        """CSV files count only at the top of a folder; those below are often results."""
+        """Whether the name says CSV. One in a subfolder does not count, since that is often an output of fabriclab."""
         at_top = self.folder is None or Path(self.name).parent == Path(self.folder)
         return at_top and self.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
 class Content(NamedTuple):
-    """Unpacked bytes, which can be read more than once."""
+    """A source's unpacked bytes, which can be read more than once."""
 
     stream: IO[bytes]
-    is_cut: bool
+    is_cut: bool  # a gzip file that ends too early
 
-    def data(self, size: int = -1) -> bytes:
-        self.stream.seek(0)
-        return self.stream.read(size)
 
-    def blocks(self) -> Iterator[str]:
-        """The text, a block at a time. All that matters in a log is ASCII, so only the width of a character does."""
-        characters = codecs.getincrementaldecoder(json.detect_encoding(self.data(4)))("replace")
-        decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        self.stream.seek(0)
-        while block := self.stream.read(_BLOCK):
-            yield decoder.decode(block)
-        yield decoder.decode(b"", final=True)
+def read_bytes(path: PathLike) -> bytes:
+    """All the bytes of one file, as they are stored."""
+    with accessing(path, "read"), Path(path).open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise FabriclabError(f"{path}: the file is larger than the limit of {units.show(MAX_BYTES, 'B')}")
+    return data
 
 
 def sources(files: Iterable[Any]) -> Iterator[Source]:
+    """A source for each file that the user's arguments name."""
     for file in files:
         if isinstance(file, list | tuple | set) or (hasattr(file, "__next__") and not hasattr(file, "read")):
             yield from sources(file)
@@ -74,14 +73,14 @@ def sources(files: Iterable[Any]) -> Iterator[Source]:
         elif isinstance(file, str) and ("\n" in file or "\r" in file) and not os.path.exists(file):  # noqa: PTH110
             yield Source("<text>", io.BytesIO(file.encode(errors="replace")))
         elif os.path.exists(path := os.path.expanduser(file)):  # noqa: PTH110, PTH111 (pathlib raises on odd names)
-            yield from _at(path)
+            yield from _files_at(path)
         else:
-            # A pattern that matches nothing stands, so that reading it says which file is missing.
+            # A pattern that matches nothing is kept as a path, so that the error says which file is missing.
             found = sorted(glob.glob(path, recursive=True)) or [path]  # noqa: PTH207
-            yield from {each.name: each for match in found for each in _at(match)}.values()
+            yield from {each.name: each for match in found for each in _files_at(match)}.values()
 
 
-def _at(path: str) -> Iterator[Source]:
+def _files_at(path: str) -> Iterator[Source]:
     if not os.path.isdir(path):  # noqa: PTH112
         yield Source(path)
         return
@@ -96,24 +95,26 @@ def _at(path: str) -> Iterator[Source]:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Content]:
+    """Open a source at its first byte. A pipe or a gzip file is first copied to a temporary file."""
     with accessing(source.name, "read"), ExitStack() as stack:
         stream = source.stream or stack.enter_context(Path(source.name).open("rb"))
         is_cut = False
         if source.stream or not Path(source.name).is_file():  # a pipe can be read only once
-            _copy(source.name, stream, stream := stack.enter_context(tempfile.SpooledTemporaryFile(16 * _BLOCK)))
+            pipe, stream = stream, stack.enter_context(tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY))
+            _copy(source.name, pipe, stream)
         _check_size(source.name, stream.seek(0, os.SEEK_END))
-        if Content(stream, False).data(2) == b"\x1f\x8b":
+        stream.seek(0)
+        if stream.read(len(_GZIP_START)) == _GZIP_START:
             stream.seek(0)
-            packed, stream = (
-                gzip.GzipFile(fileobj=stream, mode="rb"),
-                stack.enter_context(tempfile.SpooledTemporaryFile(16 * _BLOCK)),
-            )
+            packed = gzip.GzipFile(fileobj=stream, mode="rb")
+            stream = stack.enter_context(tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY))
             try:
                 _copy(source.name, packed, stream)
             except EOFError:
                 is_cut = True
             except (zlib.error, gzip.BadGzipFile) as error:
                 raise FabriclabError(f"{source.name}: the gzip file is damaged: {error}") from None
+        stream.seek(0)
         yield Content(stream, is_cut)
 
 
@@ -124,6 +125,8 @@ def _copy(name: str, stream: Any, copy: IO[bytes]) -> None:
 
 
 def _check_size(name: str, size: int) -> None:
-    if size > text.MAX_BYTES:
-        limit = units.show(text.MAX_BYTES, "B")
-        raise UnknownFormatError(name, f"the file is larger than the limit of {limit}, which holds after unpacking too")
+    if size > MAX_BYTES:
+        limit = units.show(MAX_BYTES, "B")
+        raise UnknownFormatError(
+            name, f"the file is larger than the limit of {limit}, which also applies after unpacking"
+        )

@@ -1,1 +1,1 @@
-"""The output of benchmarks and MD codes: a module to a tool."""
+"""The output of benchmarks and MD codes, with one module for each tool."""

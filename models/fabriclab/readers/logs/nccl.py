@@ -9,7 +9,7 @@ from fabriclab.readers.logs.reader import NUMBER, WHOLE, Reader, Row, micro, sca
 
 
 class Operation(NamedTuple):
-    """What gives an operation away in a log that does not name it."""
+    """The features of its rows that identify an operation in a log that does not name it."""
 
     program: str
     reduces: bool
@@ -150,7 +150,7 @@ class Nccl(Reader):
         return abs(expected - float(timing[3])) < 0.02 + 0.005 * expected
 
     def _named(self) -> Row:
-        """By the log's own word; else by what its rows leave possible, and then by the command or the file's name."""
+        """The operation that the log names, or else the one that fits its rows, its command or its file's name."""
         program = _BY_SPELLING.get((self._program or "").replace("_", ""), self._program)
         spelt = re.findall(
             "|".join(sorted(_BY_SPELLING, key=len)[::-1]), re.sub("[_-]", "", PurePath(self.name).name.lower())

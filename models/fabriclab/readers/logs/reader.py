@@ -36,7 +36,7 @@ class Remark:
 
 
 class Reader:
-    """One tool's reader. It sleeps until one of its `marks` turns up, so that other text costs it nothing."""
+    """One tool's reader. It gets no lines until one of its `marks` is found, so other tools' logs cost it nothing."""
 
     tool: ClassVar[str]
     marks: ClassVar[tuple[str, ...]]  # patterns that start with plain text, which `re` finds fast
@@ -78,7 +78,7 @@ class Reader:
 
 
 def micro(text: str | None) -> float | None:
-    """Microseconds in seconds: the very float that the digits spell."""
+    """Printed microseconds in seconds, without the rounding error of a multiplication by 1e-6."""
     return None if text is None else float(f"{float(text):.9f}e-6")
 
 

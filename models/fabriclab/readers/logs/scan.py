@@ -1,4 +1,4 @@
-"""One pass over a log, a block at a time, with every tool's reader listening."""
+"""One pass over a log, a block at a time, in which each line is given to every tool's reader."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,25 +30,25 @@ class Log(NamedTuple):
 def scan(name: str, blocks: Iterable[str], pasted: bool = False) -> Log:
     """The rows of every tool in the text. Pasted text seldom ends in a newline, but a file that does not was cut."""
     readers = [reader(name) for reader in _READERS]
-    awake: list[Reader] = []
+    active: list[Reader] = []
     line, unended = 0, False
     for block in _whole_lines(blocks):
-        awake = [each for each in readers if each in awake or any(re.search(mark, block) for mark in each.marks)]
-        if not awake:
+        active = [each for each in readers if each in active or any(re.search(mark, block) for mark in each.marks)]
+        if not active:
             line += block.count("\n")
             continue
         unended = bool(block) and not block.endswith("\n")
         for at, raw in enumerate(block.split("\n"), line + 1):
-            if text := _words(raw):
-                _feed(awake, text, at, unended)
+            if text := _clean_line(raw):
+                _feed(active, text, at, unended)
         line += block.count("\n")
-    for reader in awake:
+    for reader in active:
         reader.finish()
-    remarks = [remark for reader in awake for remark in reader.remarks.values()]
-    runs = sorted(((run, each.tool) for each in awake for run in each.runs if run.rows), key=lambda pair: pair[0].line)
+    remarks = [remark for reader in active for remark in reader.remarks.values()]
+    runs = sorted(((run, each.tool) for each in active for run in each.runs if run.rows), key=lambda pair: pair[0].line)
     if any(each.kind == "ended" for each in remarks):
         remarks = [each for each in remarks if each.kind != "maybe_ended"]
-    elif runs and unended and not pasted and not any(each.ends_well for each in awake):
+    elif runs and unended and not pasted and not any(each.ends_well for each in active):
         remarks.append(Remark(line + 1, "maybe_ended", "the last line has no end, so the file may be cut short"))
     rows = [
         {"file": name, "tool": tool, "run": number, **run.shared, **row}
@@ -68,7 +68,7 @@ def _feed(readers: list[Reader], text: str, line: int, unended: bool) -> None:
                     other.close()
 
 
-def _words(raw: str) -> str:
+def _clean_line(raw: str) -> str:
     if len(raw) > _LONGEST_LINE:
         raw = raw[:_LONGEST_LINE].rpartition(" ")[0] + " ..."
     if "<std" in raw:
