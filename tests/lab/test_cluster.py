@@ -197,19 +197,19 @@ def test_what_travels_with_a_point(study, tmp_path, monkeypatch):
     for name in ("logs/a.log", "logs/b.txt", "logs/.hidden", "logs/out/results.csv", "unnamed.txt", "extra.txt"):
         (study.parent / name).parent.mkdir(exist_ok=True)
         (study.parent / name).write_text(name)
-    packer = worker_files.Packer(
+    finder = worker_files.InputFinder(
         nbformat.read(study, 4), study.parent, study.parent / "logs/out", [study.parent / "ex*"]
     )
 
     def sent(word):
-        return {Path(name).name for name in packer.pack({"offset": word}).files} ^ {
+        return {Path(name).name for name in finder.files_for({"offset": word}).files} ^ {
             "helper.py",
             "gain.txt",
             "extra.txt",
         }
 
     assert [sent(word) for word in ("logs", "logs/*.log", "lru", "/")] == [{"a.log", "b.txt"}, {"a.log"}, set(), set()]
-    (moved,) = packer.pack({}).unpack(tmp_path / "worker").values()
+    (moved,) = finder.files_for({}).write_under(tmp_path / "worker").values()
     assert Path(moved).is_relative_to(tmp_path / "worker")
     assert Path(moved).read_text() == "500"
     monkeypatch.setattr(worker_files, "MAX_BYTES", 3)

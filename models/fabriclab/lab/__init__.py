@@ -1,1 +1,1 @@
-"""What notebooks see. Matplotlib, widgets and papermill are imported only when first used."""
+"""Pictures, lessons and batch runs of notebooks. Matplotlib, widgets and papermill are imported when first used."""

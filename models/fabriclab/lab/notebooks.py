@@ -13,7 +13,7 @@ from fabriclab.core.errors import FabriclabError, located, unknown
 from fabriclab.core.files import PathLike, accessing, bundled
 from fabriclab.readers.text import read_text
 
-# The digests of lessons as earlier releases had them. Their sweeps go on under today's wording.
+# The digests of lessons as earlier releases had them. A sweep that was begun with one can be continued.
 _EARLIER = {
     "start_here": ["3f276db20059bb2324e370e00554dcb99c588d9b7cca39c39b826480015df73f"],
     "queueing_primer": ["9c5cdc4520d70b535a4fdab137d011979cb4a79361bb4e1e5c069c54c1c9972f"],

@@ -21,7 +21,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from fabriclab.lab.batch.worker_files import Luggage
+from fabriclab.lab.batch.worker_files import InputFiles
 from fabriclab.lab.notebooks import without_widgets
 from fabriclab.study.executors import is_abandoned
 
@@ -44,7 +44,7 @@ class Kernels:
         try:
             return self._run(copy.deepcopy(notebook), parameters)
         except OSError as failure:
-            return notebook, _no_room(failure)
+            return notebook, _temporary_folder_message(failure)
 
     def _run(self, notebook: Any, parameters: Mapping[str, Any]) -> tuple[Any, str]:
         error = ""
@@ -67,7 +67,7 @@ class Kernels:
             except papermill.PapermillExecutionError as failure:
                 error = f"{failure.ename}: {failure.evalue}"
             except DeadKernelError:
-                error = _death(started[-1].poll())
+                error = _death_message(started[-1].poll())
             except RuntimeError as failure:
                 error = f"the kernel did not start: {failure}"
             finally:
@@ -106,8 +106,8 @@ class Kernels:
         return Manager
 
 
-def run_on_worker(notebook: Any, parameters: Mapping[str, Any], luggage: Luggage) -> tuple[Any, str]:
-    """`Kernels.run` on a Dask worker, among the files that came along. The kernel ends if the sweep does."""
+def run_on_worker(notebook: Any, parameters: Mapping[str, Any], inputs: InputFiles) -> tuple[Any, str]:
+    """Run the notebook on a Dask worker, in a copy of its input files. The kernel is stopped if the sweep ends."""
     abandoned = is_abandoned()
 
     def watch(kernels: Kernels) -> None:
@@ -118,26 +118,26 @@ def run_on_worker(notebook: Any, parameters: Mapping[str, Any], luggage: Luggage
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             root = Path(scratch).resolve()
-            moved = luggage.unpack(root)
-            kernels = Kernels(root / luggage.home)
+            moved = inputs.write_under(root)
+            kernels = Kernels(root / inputs.home)
             threading.Thread(target=watch, args=[kernels], daemon=True).start()
             try:
                 ran = kernels.run(notebook, {**parameters, **moved})
             finally:
                 kernels.stop()
     except OSError as failure:
-        return notebook, _no_room(failure)
-    # Paths in outputs and errors read as they would at home.
+        return notebook, _temporary_folder_message(failure)
+    # Remove the worker's temporary folder from paths, so that outputs and errors show the user's own paths.
     executed, error = json.loads(json.dumps(ran).replace(json.dumps(str(root))[1:-1], ""))
     return nbformat.from_dict(executed), error
 
 
-def _death(status: int | None) -> str:
+def _death_message(status: int | None) -> str:
     if status is None or status >= 0:
         return f"the kernel died with exit status {status}"
     hint = ", as it does when memory runs out" * (-status == signal.SIGKILL)
     return f"the kernel died of signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
-def _no_room(failure: OSError) -> str:
+def _temporary_folder_message(failure: OSError) -> str:
     return f"cannot run in the temporary folder of {socket.gethostname()} (TMPDIR): {failure.strerror or failure}"

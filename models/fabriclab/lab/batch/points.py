@@ -1,4 +1,4 @@
-"""The points of a notebook sweep: words from the command line as the values that the notebook expects."""
+"""The points of a notebook sweep: text from the command line, converted to the values that the notebook expects."""
 
 import hashlib
 import itertools
@@ -13,7 +13,7 @@ from fabriclab.core.errors import FabriclabError, located, unknown, warn
 from fabriclab.lab.notebooks import Setting
 
 MAX_POINTS = 100_000
-_WORDS = {"true": True, "false": False, "none": None, "inf": math.inf}
+_CONSTANTS = {"true": True, "false": False, "none": None, "inf": math.inf}
 
 
 class Point(NamedTuple):
@@ -33,13 +33,13 @@ class Point(NamedTuple):
 def grid(settings: Mapping[str, Setting], axes: Mapping[str, Sequence[str]]) -> list[Point]:
     """Every distinct combination, the last name varying fastest."""
     columns = []
-    for name, words in axes.items():
+    for name, texts in axes.items():
         if name not in settings:
             raise unknown("notebook parameter", name, settings)
         for derived in (other for other, each in settings.items() if name in each.reads and other not in axes):
             warn(f"{derived} is worked out from {name} in the parameters cell, so it keeps its default; move it below")
         with located(name):
-            columns.append([_value(word, settings[name]) for word in words])
+            columns.append([_value(text, settings[name]) for text in texts])
     if (count := math.prod(map(len, columns))) > MAX_POINTS:
         raise FabriclabError(f"the grid has {count} points, and the limit is {MAX_POINTS}; fl.sweep suits dense grids")
     points = [
@@ -50,31 +50,31 @@ def grid(settings: Mapping[str, Setting], axes: Mapping[str, Sequence[str]]) -> 
 
 
 def defaults(settings: Mapping[str, Setting]) -> dict[str, Any]:
-    """The cells for a parameter that a point leaves alone."""
+    """Each parameter's default as results.csv shows it, for the points that do not set that parameter."""
     values = {name: each.default for name, each in settings.items() if isinstance(each.default, str | int | float)}
     return {name: _value(str(value), settings[name])[1] for name, value in values.items()}
 
 
-def _value(word: str, setting: Setting) -> tuple[Any, Any]:
-    """What the notebook gets, and what the table does. The default says whether text or a number is expected."""
+def _value(text: str, setting: Setting) -> tuple[Any, Any]:
+    """The value for the notebook and the one for results.csv. The default's type says how `text` is read."""
     value: Any
     default = setting.default
     if isinstance(default, str):
         unit = _dimension(default)
-        return word, units.parse(word, unit) if unit and units.split(word) else word
-    if word.lower() in _WORDS:
-        value = _WORDS[word.lower()]
+        return text, units.parse(text, unit) if unit and units.split(text) else text
+    if text.lower() in _CONSTANTS:
+        value = _CONSTANTS[text.lower()]
     elif isinstance(default, list | tuple):
-        value = [_value(each, setting._replace(default=next(iter(default), None)))[0] for each in word.split()]
+        value = [_value(each, setting._replace(default=next(iter(default), None)))[0] for each in text.split()]
         return value, " ".join(map(str, value))
-    elif re.fullmatch(r"[+-]?\d+", word):
-        value = int(word)
-    elif quantity := units.read_quantity(word):
+    elif re.fullmatch(r"[+-]?\d+", text):
+        value = int(text)
+    elif quantity := units.read_quantity(text):
         stated = _dimension("1 " + re.split(r"[\s,;:]", setting.comment.strip("[("))[0].rstrip("])"))
-        number = units.parse(word, stated) if stated else quantity[0]
+        number = units.parse(text, stated) if stated else quantity[0]
         value = number if isinstance(default, float) else _whole(number)
     else:
-        value = word
+        value = text
     return value, value
 
 

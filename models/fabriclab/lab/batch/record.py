@@ -14,7 +14,28 @@ _KEY = "fabriclab_record"
 
 
 def record(results: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-    """Show single values, and keep them for `fabriclab sweep`: `record(nic.predict())` or `record(hit_ratio=0.9)`."""
+    """Show a notebook's results, and mark them as the values that `fabriclab sweep` collects in results.csv.
+
+    Parameters
+    ----------
+    results : result or mapping, optional
+        A model's result, such as ``nic.predict()``, or any mapping from names to single values.
+    **values : number or str
+        Further single values, by name.
+
+    Returns
+    -------
+    None
+        The values are displayed, and stored in full precision with the cell's output.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> fl.record(hit_ratio=0.9, policy="lru")
+    recorded   value
+    hit_ratio  0.9
+    policy     lru
+    """
     from IPython.display import display as publish
 
     if not isinstance(results, Mapping | None):
@@ -45,7 +66,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def recorded(notebook: Any) -> dict[str, Any]:
-    """All that an executed notebook recorded. Of two values under one name, the later stands."""
+    """The values that an executed notebook recorded. If a name was recorded twice, the later value is kept."""
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
     texts = (output.get("metadata", {}).get(_KEY, "{}") for output in outputs)
     return {name: value for text in texts for name, value in json.loads(text).items()}

@@ -20,15 +20,17 @@ from fabriclab.lab.batch import points
 from fabriclab.lab.batch.points import Point
 from fabriclab.lab.batch.record import recorded
 from fabriclab.lab.batch.sweep_folder import SweepFolder
-from fabriclab.lab.batch.worker_files import Packer, matches
+from fabriclab.lab.batch.worker_files import InputFinder, matches
 from fabriclab.study.executors import Workers, WorkersDied, workers_of
 
 _SECONDS_BETWEEN_TABLES = 2
-_Ended = Generator[tuple[Point, str], None, None]  # each point once it is kept, with its error
+_Ended = Generator[tuple[Point, str], None, None]  # each point once it is saved, with its error or ""
 _Keep = Callable[[Point, Any, str], str]
 
 
 class Tally(NamedTuple):
+    """How many points of a sweep ended in each way, and the path of its summary notebook."""
+
     kept: int  # finished by an earlier run
     ok: int
     failed: int
@@ -54,7 +56,7 @@ def sweep_notebook(
         grid = points.grid(settings, axes)
     folder, home = SweepFolder(out), path.resolve().parent
     if path != Path(name):
-        grid = [_seen_from(home, point) for point in grid]
+        grid = [_with_absolute_paths(home, point) for point in grid]
 
     def keep(point: Point, executed: Any, error: str) -> str:
         folder.keep(point, nbformat.writes(executed), {} if error else recorded(executed), error)
@@ -62,13 +64,17 @@ def sweep_notebook(
 
     with ExitStack() as stack:
         if scheduler is None:
-            run = partial(_here, home)
+            run = partial(_run_locally, home)
         else:
-            run = partial(_away, Packer(notebook, home, folder.path, send), stack.enter_context(workers_of(scheduler)))
+            run = partial(
+                _run_on_cluster,
+                InputFinder(notebook, home, folder.path, send),
+                stack.enter_context(workers_of(scheduler)),
+            )
         stack.enter_context(folder.claimed(path.name, notebooks.digest(notebook), points.defaults(settings), grid))
         missing = [point for point in grid if not folder.is_done(point)]
         try:
-            failed = _follow(run(notebook, missing, jobs, keep), folder, len(grid), len(grid) - len(missing))
+            failed = _show_progress(run(notebook, missing, jobs, keep), folder, len(grid), len(grid) - len(missing))
             summary = write_summary(folder.path, path.name, folder.collect())
         except BaseException as error:
             with suppress(FabriclabError):  # a full disk has no room for the table either
@@ -76,19 +82,19 @@ def sweep_notebook(
             if not isinstance(error, FabriclabError):
                 raise
             done = f"{sum(map(folder.is_done, grid))} of {len(grid)} points are finished and stay in {out}"
-            raise FabriclabError(f"{error}. {done}; the same command goes on from there") from None
+            raise FabriclabError(f"{error}. {done}; run the same command again to continue") from None
     return Tally(len(grid) - len(missing), len(missing) - failed, failed, summary)
 
 
-def _seen_from(home: Path, point: Point) -> Point:
-    """Whoever names a lesson does not know its folder, so a path that is not there is taken from the current one."""
+def _with_absolute_paths(home: Path, point: Point) -> Point:
+    """Make absolute the paths that are in the current folder but not in `home`, where a lesson called by name runs."""
     here = Path.cwd()
-    paths = {name: word for name, word in point.passed.items() if isinstance(word, str) and re.search(r"[./\\]", word)}
-    moved = {name: str(here / word) for name, word in paths.items() if matches(word, here) and not matches(word, home)}
+    paths = {name: text for name, text in point.passed.items() if isinstance(text, str) and re.search(r"[./\\]", text)}
+    moved = {name: str(here / text) for name, text in paths.items() if matches(text, here) and not matches(text, home)}
     return point._replace(passed=point.passed | moved)
 
 
-def _follow(ended: _Ended, folder: SweepFolder, total: int, kept: int) -> int:
+def _show_progress(ended: _Ended, folder: SweepFolder, total: int, kept: int) -> int:
     """Show progress and keep results.csv fresh. Gives the number of points that failed."""
     failed, collected = 0, 0.0
     with closing(ended), tqdm(total=total, initial=kept, unit="point") as bar:
@@ -103,7 +109,7 @@ def _follow(ended: _Ended, folder: SweepFolder, total: int, kept: int) -> int:
     return failed
 
 
-def _here(home: Path, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep) -> _Ended:
+def _run_locally(home: Path, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep) -> _Ended:
     from fabriclab.lab.batch.execution import Kernels
 
     jobs = min(jobs or cores(), len(missing) or 1)
@@ -124,13 +130,15 @@ def _here(home: Path, notebook: Any, missing: Sequence[Point], jobs: int | None,
             kernels.stop()
 
 
-def _away(
-    packer: Packer, workers: Workers, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep
+def _run_on_cluster(
+    finder: InputFinder, workers: Workers, notebook: Any, missing: Sequence[Point], jobs: int | None, keep: _Keep
 ) -> _Ended:
     from fabriclab.lab.batch.execution import run_on_worker
 
     notebook = notebooks.without_outputs(notebook)
-    calls = ((point, partial(run_on_worker, notebook, point.passed, packer.pack(point.passed))) for point in missing)
+    calls = (
+        (point, partial(run_on_worker, notebook, point.passed, finder.files_for(point.passed))) for point in missing
+    )
     with closing(workers.finished(calls, jobs)) as futures:
         for point, future in futures:
             try:

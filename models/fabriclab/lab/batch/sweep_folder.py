@@ -17,7 +17,7 @@ from fabriclab.readers.text import read_text
 
 FORMAT_VERSION = 1
 _OWN_COLUMNS = ("status", "error", "notebook")
-_INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # as strict JSON has them
+_INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # strict JSON stores them as text
 
 
 def _with_infinities(values: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class SweepFolder:
             manifest: dict[str, Any] = {"notebook": name, "digest": digest, "defaults": defaults, "points": []}
             if self._manifest.exists():
                 manifest = self._read_manifest()
-            # A point that leaves a parameter alone means its default, so no version may have changed one.
+            # A point that does not set a parameter uses its default, so the stored defaults must still hold.
             same_defaults = _with_infinities(manifest["defaults"]).items() <= defaults.items()
             if manifest["digest"] != digest and not (same_defaults and succeeds(digest, manifest["digest"])):
                 other = "another version of" if manifest["notebook"] == name else "a different notebook,"

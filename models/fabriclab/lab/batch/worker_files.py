@@ -1,4 +1,4 @@
-"""The files that a notebook needs at a point, carried to a worker that shares no file system with us."""
+"""The input files of a notebook, which are sent to a Dask worker because it may not share our file system."""
 
 import ast
 import glob
@@ -15,18 +15,21 @@ from fabriclab.core.errors import FabriclabError, warn
 from fabriclab.core.files import accessing
 from fabriclab.lab import notebooks
 
-MAX_BYTES = 100e6  # for each name
+MAX_BYTES = 100e6  # for each file, folder or pattern that is named
 
 
-class Luggage(NamedTuple):
-    """Paths are those of our machine, without their root, so that `../data` leads to the same place on a worker."""
+class InputFiles(NamedTuple):
+    """The files that one point of a sweep needs, with their contents.
+
+    Each path is our absolute path without its root, so that `../data` leads to the same file on a worker.
+    """
 
     home: str  # where the notebook runs
     files: dict[str, bytes]
     absolute: dict[str, Any]  # the parameters that hold absolute paths
 
-    def unpack(self, root: Path) -> dict[str, Any]:
-        """Lay the files out below `root`, and give the parameters that must change to find them there."""
+    def write_under(self, root: Path) -> dict[str, Any]:
+        """Write the files below `root`, and return the parameters whose absolute paths must now point there."""
         (root / self.home).mkdir(parents=True, exist_ok=True)
         for name, content in self.files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,47 +38,53 @@ class Luggage(NamedTuple):
         def moved(value: Any) -> Any:
             if isinstance(value, list):
                 return list(map(moved, value))
-            return str(root / value) if isinstance(value, _Rooted) else value
+            return str(root / value) if isinstance(value, _PathFromRoot) else value
 
         return {name: moved(value) for name, value in self.absolute.items()}
 
 
-class _Rooted(str):
+class _PathFromRoot(str):
     """An absolute path, without its root."""
 
 
-class Packer:
-    """Finds what a notebook's parameters name, the files that its code names, and the modules beside it."""
+class InputFinder:
+    """Finds a notebook's input files: those that its parameters or its code name, and the modules that it imports."""
 
     def __init__(self, notebook: Any, home: Path, out: Path, extra: Sequence[str] = ()) -> None:
         self._home, self._out = home, out.resolve()
         self._defaults = {name: each.default for name, each in notebooks.parameters(notebook).items()}
-        self._named = lru_cache(64)(self._read)
-        self._always: dict[str, bytes] = {}
+        self._read_cached = lru_cache(64)(self._read)
+        self._for_every_point: dict[str, bytes] = {}
         for name in extra:
             if not (found := self._read(str(Path(name).absolute()))):
                 raise FabriclabError(f"--send {name}: there is no file to send")
-            self._always |= found
+            self._for_every_point |= found
         sources = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
         while sources:
-            for name in self._mentioned(sources.pop()):
-                new = {path: content for path, content in self._named(name).items() if path not in self._always}
+            for name in self._files_named_in(sources.pop()):
+                new = {
+                    path: content
+                    for path, content in self._read_cached(name).items()
+                    if path not in self._for_every_point
+                }
                 sources += [content.decode(errors="replace") for path, content in new.items() if path.endswith(".py")]
-                self._always |= new
+                self._for_every_point |= new
 
-    def pack(self, passed: Mapping[str, Any]) -> Luggage:
-        files, absolute = dict(self._always), {}
+    def files_for(self, passed: Mapping[str, Any]) -> InputFiles:
+        """The input files of the point that passes these parameters to the notebook."""
+        files, absolute = dict(self._for_every_point), {}
         for name, value in {**self._defaults, **passed}.items():
-            words = list(value) if isinstance(value, list | tuple) else [value]
-            for place, word in enumerate(words):
-                if isinstance(word, str) and (found := self._named(word)):
+            items = list(value) if isinstance(value, list | tuple) else [value]
+            for place, text in enumerate(items):
+                if isinstance(text, str) and (found := self._read_cached(text)):
                     files |= found
-                    if Path(word).is_absolute():
-                        words[place] = _Rooted(_rootless(word))
-                        absolute[name] = words if isinstance(value, list | tuple) else words[0]
-        return Luggage(_rootless(self._home), files, absolute)
+                    if Path(text).is_absolute():
+                        items[place] = _PathFromRoot(_without_root(text))
+                        absolute[name] = items if isinstance(value, list | tuple) else items[0]
+        return InputFiles(_without_root(self._home), files, absolute)
 
-    def _mentioned(self, source: str) -> Iterator[str]:
+    def _files_named_in(self, source: str) -> Iterator[str]:
+        """The relative paths in a piece of Python code, and patterns for the files of the modules that it imports."""
         try:
             nodes = list(ast.walk(ast.parse(re.sub(r"(?m)^(\s*)[%!].*", r"\1pass", source))))
         except (SyntaxError, ValueError):
@@ -91,19 +100,19 @@ class Packer:
                 for top in filter(None, (module.partition(".")[0] for module in modules)):
                     yield from (f"{top}.py", f"{top}/**/*.py")
 
-    def _read(self, word: str) -> dict[str, bytes]:
+    def _read(self, text: str) -> dict[str, bytes]:
         paths, size = [], 0
-        for path in self._files(matches(word, self._home)):
+        for path in self._files(matches(text, self._home)):
             paths.append(path)
             if (size := size + path.stat().st_size) > MAX_BYTES:
                 warn(
-                    f"{word} holds over {units.show(MAX_BYTES, 'B')} and is not sent; the workers need it at that path"
+                    f"{text} holds over {units.show(MAX_BYTES, 'B')} and is not sent; the workers need it at that path"
                 )
                 return {}
         contents = {}
         for path in paths:
             with accessing(path, "read"):
-                contents[_rootless(path)] = path.read_bytes()
+                contents[_without_root(path)] = path.read_bytes()
         return contents
 
     def _files(self, paths: Iterable[Path]) -> Iterator[Path]:
@@ -114,15 +123,15 @@ class Packer:
                     yield each
 
 
-def matches(word: str, folder: Path) -> list[Path]:
-    """The files or folders that a word names from that folder, as a path or as a pattern."""
-    if re.search(r"\w|^\.+/?$", word) and "\n" not in word:
+def matches(text: str, folder: Path) -> list[Path]:
+    """The files or folders that the text names from that folder, as a path or as a pattern."""
+    if re.search(r"\w|^\.+/?$", text) and "\n" not in text:
         with suppress(OSError, ValueError):  # most text is no path at all
-            if (folder / word).exists():
-                return [folder / word]
-            return [folder / name for name in glob.glob(word, root_dir=folder, recursive=True)]  # noqa: PTH207
+            if (folder / text).exists():
+                return [folder / text]
+            return [folder / name for name in glob.glob(text, root_dir=folder, recursive=True)]  # noqa: PTH207
     return []
 
 
-def _rootless(path: str | Path) -> str:
+def _without_root(path: str | Path) -> str:
     return "/".join(Path(os.path.normpath(path)).parts[1:])

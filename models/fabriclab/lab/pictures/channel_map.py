@@ -14,9 +14,36 @@ _PLACES = {"east": (2, 1), "west": (0, 1), "north": (1, 2), "south": (1, 0), "ej
 def channel_map(
     channels: pd.DataFrame, value: str, axes: Any, top: float | None = None, colour_bar: bool = True
 ) -> None:
-    """Draw one column of a `channels` table on the axes, with colours from 0 to `top`.
+    """Draw a mesh's channels as a heat map.
 
-    Each router is a cross: its sink in the middle, and an arm for each outgoing link. Its core is at the lower left.
+    Each router is a cross. Its middle is the channel that ejects packets, and each arm is an outgoing link. The channel
+    by which its core injects packets is at the lower left.
+
+    Parameters
+    ----------
+    channels : pandas.DataFrame
+        The table `channels` of a mesh's result.
+    value : str
+        The column that sets the colours, such as "load" or "utilisation".
+    axes : matplotlib.axes.Axes
+        Where to draw, such as the axes from `figure`.
+    top : float, optional
+        The value that gets the darkest colour; the scale starts at 0. The default is the largest value.
+    colour_bar : bool, default True
+        Whether to draw the colour scale beside the map.
+
+    Returns
+    -------
+    None
+        The map is drawn on `axes`.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> channels = fl.Mesh(side=4).predict().tables["channels"]
+    >>> with fl.figure() as axes:  # doctest: +ELLIPSIS
+    ...     fl.channel_map(channels, "load", axes)
+    Figure: ...
     """
     import seaborn as sns
     from matplotlib.ticker import MaxNLocator

@@ -10,7 +10,8 @@ from fabriclab.core.model import Model
 from fabriclab.lab.pictures.figures import is_geometric, label
 
 
-def say(axes: Any, lines: Sequence[str]) -> None:
+def show_message(axes: Any, lines: Sequence[str]) -> None:
+    """Put lines of text in the title of the axes, each shortened to fit."""
     shortened = (line if len(line) < 72 else f"{line[:69]}..." for line in lines)
     axes.set_title("\n".join(shortened), fontsize="small" if lines[1:] else None, parse_math=False, y=1)
 
@@ -37,7 +38,7 @@ class Curve:
         if name not in self._starts:
             self._starts[name] = self._along(self._start, name)
         metric, result, at = model.metric(name), model.predict(), model.settings()[self._x]
-        before, now, here = self._starts[name], self._along(model, name), result[name]
+        before, now, here = self._starts[name], self._along(model, name), float(result[name])
         self._before.set_ydata(before)
         self._now.set_ydata(now)
         self._mark.set_data([np.nan if at is None else at], [here])
@@ -52,7 +53,7 @@ class Curve:
         self._axes.set_ylim(*((least / 1.5, 1.5 * top) if steep else (0, top)))
         label(self._axes.yaxis, name, metric.unit, steep)
         reading = f"{units.show(here, metric.unit)} at {self._x} = {model.parameter(self._x).show(at)}"
-        say(self._axes, [reading, *display.remarks(result)[:1]])
+        show_message(self._axes, [reading, *display.remarks(result)[:1]])
 
     def _along(self, model: Model, name: str) -> Any:
         values = model.predict_along(self._x, self._values, name)

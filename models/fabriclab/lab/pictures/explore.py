@@ -10,7 +10,7 @@ import numpy as np
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Choice, Number
-from fabriclab.lab.pictures.curve import Curve, say
+from fabriclab.lab.pictures.curve import Curve, show_message
 from fabriclab.lab.pictures.figures import Picture, themed
 from fabriclab.study.cases import axis
 from fabriclab.study.sweep import require_single
@@ -27,10 +27,35 @@ def explore(
     sliders: Sequence[str] | None = None,
     draw: Callable[[Any, Any], object] | None = None,
 ) -> "Explorer":
-    """A live plot of the metric `y` against the parameter `x`, at the values `over`; or else of `draw(model, axes)`.
+    """Show a plot that is redrawn as sliders change the model's parameters.
 
-    The defaults are the model's first metric and usual axis, a range round its value, and `sliders` for all
-    its numbers and choices.
+    Parameters
+    ----------
+    model : Model
+        The model to start from, with a single value for each parameter.
+    x : str, optional
+        The parameter on the x axis. The default is the one that the model is usually plotted against.
+    y : str, optional
+        The metric that is shown first; a menu offers the others. The default is the model's first.
+    over : sequence, optional
+        The values of `x`. The default is a range around its present value.
+    sliders : sequence of str, optional
+        The parameters that get a slider or a menu. The default is all numbers and choices.
+    draw : callable, optional
+        ``draw(model, axes)`` draws a picture of your own, in place of the curve of `y` against `x`.
+
+    Returns
+    -------
+    Explorer
+        A notebook shows its controls and its plot. Its `model` is the model as the controls now set it.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> explorer = fl.explore(fl.Rnic(), x="connections", sliders=["capacity"])
+    >>> explorer.controls["capacity"].value = 256  # as moving the slider does
+    >>> explorer.model.capacity
+    256
     """
     from fabriclab.lab.pictures.sliders import control
 
@@ -55,16 +80,16 @@ def explore(
 
 
 def _around(model: Model, x: str) -> Any:
-    from fabriclab.lab.pictures.sliders import reach
+    from fabriclab.lab.pictures.sliders import slider_range
 
     kind = model.numeric_parameter(x)
-    low, high = reach(kind, model.settings()[x], factor=30)
+    low, high = slider_range(kind, model.settings()[x], factor=30)
     values = np.geomspace(low, high, _POINTS) if low else np.linspace(0, high, _POINTS)[kind.positive :]
     return kind.parse(np.clip(values, low, high))
 
 
 class Explorer:
-    """The `controls` by name, and the `model` as they now set it."""
+    """A live plot. `controls` has its sliders and menus by name, and `model` is the model as they now set it."""
 
     def __init__(
         self,
@@ -101,7 +126,7 @@ class Explorer:
                     self.model = self._start.replace(**{name: reading(each) for name, each in self._sliders.items()})
                     self._draw(self.model)
                 except FabriclabError as error:
-                    say(self.picture.axes, [str(error)[:70], str(error)[70:]])
+                    show_message(self.picture.axes, [str(error)[:70], str(error)[70:]])
             bundle = self._bundle(quickly=True)
             for handle in self._handles:
                 handle.update(bundle, raw=True)

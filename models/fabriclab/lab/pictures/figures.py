@@ -87,7 +87,31 @@ def _content(axes: Any) -> Iterator[str]:
 
 @contextmanager
 def figure(columns: int = 1, size: tuple[float, float] = (7.5, 4)) -> Iterator[Any]:
-    """Axes to draw on in fabriclab's theme, shown as the block ends: `with figure() as axes: sns.barplot(ax=axes)`."""
+    """Give a `with` block axes to draw on in fabriclab's theme, and show the figure when the block ends.
+
+    Parameters
+    ----------
+    columns : int, default 1
+        How many plots stand side by side.
+    size : (float, float), default (7.5, 4)
+        The figure's width and height in inches.
+
+    Returns
+    -------
+    context manager
+        It yields Matplotlib axes, or an array of them if there are several columns.
+
+    Examples
+    --------
+    Outside a notebook, the figure is shown as text that describes it.
+
+    >>> import fabriclab as fl
+    >>> with fl.figure() as axes:
+    ...     _ = axes.plot([1, 2, 4], [10, 20, 30])
+    ...     _ = axes.set(title="Scaling", xlabel="nodes", ylabel="speed")
+    Figure: Scaling [speed against nodes]
+      line: 3 values, 10 to 30, mean 20
+    """
     from IPython.display import display
 
     picture = Picture(columns, size)

@@ -10,9 +10,36 @@ _PLACES = ["x0", "y0", "x1", "y1"]
 
 
 def link_map(links: pd.DataFrame, value: str, axes: Any, top: float | None = None, colour_bar: bool = True) -> None:
-    """Draw one column of a `links` table on the axes, with colours from 0 to `top`. Parallel links are one thick line.
+    """Draw a topology with each link coloured by its load, or by another column.
 
-    A line that stands for both directions has the busier one's colour. A torus's link is a stub at its start.
+    Parallel links are one thick line. A line that stands for both directions has the colour of the busier one. A
+    torus's link is a short line at the node where it starts.
+
+    Parameters
+    ----------
+    links : pandas.DataFrame
+        The table `links` of the result of a FatTree, a Torus or a DragonflyPlus.
+    value : str
+        The column that sets the colours, such as "load" or "utilisation".
+    axes : matplotlib.axes.Axes
+        Where to draw, such as the axes from `figure`.
+    top : float, optional
+        The value that gets the darkest colour; the scale starts at 0. The default is the largest value.
+    colour_bar : bool, default True
+        Whether to draw the colour scale beside the map.
+
+    Returns
+    -------
+    None
+        The map is drawn on `axes`.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> links = fl.Torus(shape="4 4").predict().tables["links"]
+    >>> with fl.figure() as axes:  # doctest: +ELLIPSIS
+    ...     fl.link_map(links, "utilisation", axes, top=1)
+    Figure: ...
     """
     import seaborn as sns
     from matplotlib.collections import LineCollection

@@ -1,4 +1,4 @@
-"""`plot`: the closed form as a line, the simulation as points with intervals, and outside evidence as crosses."""
+"""`plot`: the prediction as a line, the simulation as points with intervals, and outside evidence as crosses."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,10 +27,41 @@ def plot(
     options: Mapping[str, Any] | None = None,
     **axes: Any,
 ) -> Picture:
-    """A metric along the first parameter given, with a colour for each value of the second, if there is one.
+    """Plot a metric against one parameter: the prediction as a line, with simulations and measurements if wanted.
 
-    `plot(nic, "message_rate", connections=np.geomspace(64, 1e5), slots=[1, 4], simulate=6)` also simulates six points
-    of each line, with `options` for `simulate`. `measured` has columns for those parameters and the metric.
+    Parameters
+    ----------
+    model : Model
+        The model, with a single value for each parameter.
+    metric : str, optional
+        The metric on the y axis. The default is the model's first.
+    simulate : int, default 0
+        How many points of each line are also simulated, and drawn with their 95% intervals.
+    measured : pandas.DataFrame, optional
+        Measurements to draw as crosses, with columns for the plotted parameters and the metric.
+    measured_as : str, default "measured"
+        The name of the measurements in the legend.
+    title : str, optional
+        The title above the plot.
+    log_y : bool, default False
+        Whether the y axis is logarithmic.
+    options : mapping, optional
+        Arguments for the model's `simulate`, such as ``{"replications": 4}``.
+    **axes
+        Values of parameters. The first list is the x axis, and a second list gives a line for each of its values.
+        A single value sets that parameter.
+
+    Returns
+    -------
+    Picture
+        A notebook shows it as an image. Its `figure` and `axes` are Matplotlib's.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> picture = fl.plot(fl.Rnic(), "message_rate", connections=[64, 1024, 16384], slots=[1, 4])
+    >>> len(picture.axes.lines), picture.axes.get_xlabel()
+    (2, 'connections')
     """
     import seaborn as sns
     from matplotlib.lines import Line2D
@@ -59,9 +90,9 @@ def plot(
         shared = {"x": x, "y": y, "palette": colours, "legend": False, "ax": picture.axes}
         sns.lineplot(curves, hue=named(curves), estimator=None, **shared)
         if simulate or measured is not None:
-            key.append(Line2D([], [], color=ink, label="closed form"))
+            key.append(Line2D([], [], color=ink, label="prediction"))
         if simulate and not measure.simulated:
-            raise FabriclabError(f"{y} is not simulated; only the closed form gives it")
+            raise FabriclabError(f"{y} is only predicted, not simulated; leave out simulate=")
         if simulate:
             drawn = np.unique(curves[x])
             chosen = drawn[np.linspace(0, len(drawn) - 1, min(simulate, len(drawn))).round().astype(int)]

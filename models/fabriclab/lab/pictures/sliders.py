@@ -13,8 +13,8 @@ UNSET = "none"  # a slider cannot hold None
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 
 
-def reach(kind: Number, value: float | None, factor: float = 10) -> tuple[float, float]:
-    """The declared span, widened to take in the value; or else so many times less and more than the value."""
+def slider_range(kind: Number, value: float | None, factor: float = 10) -> tuple[float, float]:
+    """A slider's ends: the parameter's declared span, widened to include `value`, or else `factor` times each way."""
     own = [value] if value is not None and math.isfinite(value) else []
     centre = next((each for each in [*own, kind.default] if each and math.isfinite(each)), 1)
     ends = [*own, *(kind.span or (centre / factor, centre * factor))]
@@ -22,8 +22,8 @@ def reach(kind: Number, value: float | None, factor: float = 10) -> tuple[float,
 
 
 def stops(kind: Number, value: float | None) -> list[float]:
-    """Round values across the parameter's reach, its present value among them."""
-    low, high = reach(kind, value)
+    """Round values across the slider's range, its present value among them."""
+    low, high = slider_range(kind, value)
     if kind.whole:
         rounds = [2.0**power * step for power in range(63) for step in (1, 1.5)] + list(range(9))
         rounds = [each for each in rounds if each % 1 == 0]
@@ -33,7 +33,7 @@ def stops(kind: Number, value: float | None) -> list[float]:
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         rounds = [float(f"{step}e{power}") for power in powers for step in _ROUND]
     inside = [each for each in rounds if low <= each <= high] + [math.inf] * bool(kind.infinite)
-    # Two stops that look alike would be one too many, and the model's own value wins.
+    # Of values that are displayed alike only one is kept: the model's own, if it is among them.
     return sorted({kind.show(each): each for each in [*inside, *([] if value is None else [value])]}.values())
 
 
@@ -53,6 +53,7 @@ def control(name: str, kind: Parameter, value: Any) -> Any:
 
 
 def reading(control: Any) -> Any:
+    """The parameter value to which a slider or menu is set."""
     return None if isinstance(control, ipywidgets.SelectionSlider) and control.value == UNSET else control.value
 
 
