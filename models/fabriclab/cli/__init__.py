@@ -1,4 +1,4 @@
-"""Words in, tables out."""
+"""The command line: it parses arguments, calls the library, and writes tables."""
 
 import io
 import sys
@@ -51,4 +51,4 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="fabriclab")
 def main() -> None:
-    """Models of cluster and on-chip networks: a closed form, a simulation beside it, and a fit to your data."""
+    """Models of cluster and on-chip networks: a prediction, a simulation beside it, and a fit to your data."""

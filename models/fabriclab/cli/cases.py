@@ -1,4 +1,4 @@
-"""From the words, a table and saved fits to the cases that a command evaluates, each with its model."""
+"""The cases that a command evaluates, built from its `name=value` arguments, its --table and its saved fits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -19,7 +19,11 @@ from fabriclab.study.sweep import beside, evaluate, in_order
 
 
 class Cases:
-    """`table` has a case a row. Fits made with --by each serve the rows that name their group, or else every row."""
+    """The cases of one command. `table` has a row for each.
+
+    A fit made with --by holds a fit for each group. If the table has the column of groups, each row takes the fit of
+    its group. Otherwise every row is repeated for each group.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Cases:
             ):
                 note(f"{name}: commas separate cases; for one list, write {name}='{' '.join(items)}'")
         for each in (each for each in fits.values() if isinstance(each, Fits)):
-            groups = [each.key(word) for word in axes.pop(each.by, [])]
+            groups = [each.key(value) for value in axes.pop(each.by, [])]
             if each.by not in table:
                 table = pd.concat([table.assign(**{each.by: group}) for group in groups or each])
             elif groups:
@@ -48,7 +52,7 @@ class Cases:
         self.table = grid(model, axes, table)
 
     def models(self) -> Iterator[tuple[np.ndarray, Model]]:
-        """The positions of rows, and the model that they start from."""
+        """For each set of rows that share their fits: the rows' positions, and the model with those fits applied."""
         by = [each.by for each in self._fits.values() if isinstance(each, Fits)]
         keys = [self.table[name].map(str).to_numpy() for name in by] or np.zeros(len(self.table))
         for positions in self.table.groupby(keys, sort=False).indices.values():
@@ -57,9 +61,9 @@ class Cases:
                 if isinstance(saved, Fits):
                     with located(rows.index[0]):
                         group = saved.key(rows[saved.by].iloc[0])
-                    model = _filled(model, saved[group], source and f"{source}, {saved.by} {group}", rows)
+                    model = _with_fit(model, saved[group], source and f"{source}, {saved.by} {group}", rows)
                 else:
-                    model = _filled(model, saved, source, rows)
+                    model = _with_fit(model, saved, source, rows)
             yield positions, model.replace(**self._network)
 
     def results(self, method: str, seed: int = 0, options: Mapping[str, Any] | None = None) -> pd.DataFrame:
@@ -73,7 +77,7 @@ class Cases:
 def starting_fits(
     model: Model, sources: Sequence[str], measured_on: Sequence[str], axes: Mapping[str, Sequence[str]]
 ) -> dict[str, Fit | Fits]:
-    """What --from names: saved fits and presets, after a fit to the logs among them, which is made on the spot."""
+    """The fits that --from names, in the order in which they apply: one made now from any logs, then the saved ones."""
     logs = [source for source in sources if model.fitting.to_logs and not is_saved_fit(source)]
     fixed = parsing.network_of(model, "measured_on", measured_on)
     if fixed and not logs:
@@ -88,8 +92,8 @@ def starting_fits(
     return {", ".join(logs): calibrate(model, logs, None, (), {"measured_on": None} | fixed)} | fits
 
 
-def _filled(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:
-    """The model with the fit's values. A fit from a file, which has a `source`, says what it set."""
+def _with_fit(model: Model, fit: Fit, source: str, rows: pd.DataFrame) -> Model:
+    """The model with the fit's values. If the fit came from a file, `source`, a note tells the user what it set."""
     with located(source):
         filled = model.replace(**transfer.values_for(model, fit))
     if source:

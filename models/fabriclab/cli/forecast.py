@@ -11,7 +11,7 @@ from fabriclab.core.errors import FabriclabError
 from fabriclab.core.parameters import Number
 from fabriclab.md.calibration.runs import COLUMNS
 
-_OF_NETWORK = {
+_NETWORK_COLUMNS = {
     "sent_bytes": Number(None, "", unit="B"),
     "sent_messages": Number(None, ""),
     "latency_headroom": Number(None, "", unit="s"),
@@ -24,12 +24,18 @@ _OF_NETWORK = {
 @click.command()
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @click.option("--nodes", metavar="A,B", help="The nodes to forecast.  [default: those measured, 2 and 4 times more]")
-@click.option("--ranks", metavar="A,B", help="The same in ranks.")
+@click.option("--ranks", metavar="A,B", help="The ranks to forecast, in place of --nodes.")
 @parsing.measured_on
-@click.option("--network", metavar="FILE", multiple=True, help="Another network to forecast on, given likewise.")
-@click.option("--by", metavar="COLUMN", multiple=True, help="Forecast each value of this column apart.")
+@click.option("--network", metavar="FILE", multiple=True, help="Forecast on this network, given as for --measured-on.")
+@click.option("--by", metavar="COLUMN", multiple=True, help="Forecast each value of this column separately.")
 @click.option("--table", metavar="CASES", help="Forecast the `ranks` or `nodes` of these cases.")
-@click.option("--efficiency", metavar="SHARE", default="70%", show_default=True, help="What the advice must keep.")
+@click.option(
+    "--efficiency",
+    metavar="SHARE",
+    default="70%",
+    show_default=True,
+    help="The least parallel efficiency that a recommended size may have.",
+)
 @output.formats
 def forecast(
     arguments: Sequence[str],
@@ -40,7 +46,7 @@ def forecast(
     by: Sequence[str],
     table: str | None,
     efficiency: str,
-    form: str,
+    form: output.Form,
 ) -> None:
     """Forecast a LAMMPS or GROMACS job on other nodes, or on another network.
 
@@ -49,7 +55,7 @@ def forecast(
     files, supplied = parsing.files_and_values(arguments)
     for name, value in supplied.items():
         if name == "efficiency" or (name in ("ranks", "nodes") and "," in value):
-            raise FabriclabError(f"{name}= would describe the runs; write --{name} {value}")
+            raise FabriclabError(f"{name}= would describe the measured runs, not the forecast; write --{name} {value}")
     question = Question(
         ranks=None if ranks is None else parsing.axes([f"ranks={ranks}"])["ranks"],
         nodes=None if nodes is None else parsing.axes([f"nodes={nodes}"])["nodes"],
@@ -71,7 +77,7 @@ def forecast(
 def _show(results: pd.DataFrame, by: Sequence[str]) -> None:
     """For people: one measure of speed and one of cost, and what concerns the network in a table of its own."""
     shown = results.replace({"caveat": {"": None}}).dropna(axis="columns", how="all")
-    hidden = ["recommended_ranks", "recommended_nodes", "past_turn", *_OF_NETWORK]
+    hidden = ["recommended_ranks", "recommended_nodes", "past_turn", *_NETWORK_COLUMNS]
     for columns in (["gpu_hours_per_ns", "node_hours_per_ns", "core_hours_per_ns"], ["ns_per_day", "steps_per_second"]):
         hidden += columns[-1:] if shown.reindex(columns=columns[:-1]).notna().any(axis=1).all() else []
     output.write(shown.drop(columns=hidden, errors="ignore"), "", COLUMNS)
@@ -79,5 +85,5 @@ def _show(results: pd.DataFrame, by: Sequence[str]) -> None:
         click.echo(
             "\nWhat a rank sends in a step, and the latency to add or share of bandwidth to lose for a 5% slow-down:"
         )
-        output.write(shown.filter([*by, "ranks", "nodes", *_OF_NETWORK]), "", _OF_NETWORK)
+        output.write(shown.filter([*by, "ranks", "nodes", *_NETWORK_COLUMNS]), "", _NETWORK_COLUMNS)
         click.echo()

@@ -15,7 +15,7 @@ from fabriclab.study.fitting.fit import calibrate
 @click.command()
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @output.formats
-def read(arguments: Sequence[str], form: str) -> None:
+def read(arguments: Sequence[str], form: output.Form) -> None:
     """Read measurements into one tidy table.
 
     FILE is a CSV file, a benchmark's or an MD code's log, a folder, a pattern, or - for standard input.
@@ -28,10 +28,10 @@ def read(arguments: Sequence[str], form: str) -> None:
 @click.argument("model")
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @parsing.measured_on
-@click.option("--by", metavar="COLUMN", help="Fit each value of this column apart.")
+@click.option("--by", metavar="COLUMN", help="Fit each value of this column separately.")
 @click.option("--free", metavar="NAME", multiple=True, help="Fit this parameter too.")
 @click.option("--table", metavar="CASES", help="Predict these cases with the fit.")
-@click.option("--save", metavar="FILE", help="Keep the fit, for --from.")
+@click.option("--save", metavar="FILE", help="Save the fit, for later use with --from.")
 @output.formats
 def fit(
     model: str,
@@ -41,7 +41,7 @@ def fit(
     free: Sequence[str],
     table: str | None,
     save: str | None,
-    form: str,
+    form: output.Form,
 ) -> None:
     """Calibrate a model to measurements.
 
@@ -69,10 +69,10 @@ def fit(
 @click.command()
 @click.argument("arguments", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @output.formats
-def diagnose(arguments: Sequence[str], form: str) -> None:
+def diagnose(arguments: Sequence[str], form: output.Form) -> None:
     """Say whether measurements look right, and what limits them.
 
-    link_rate=100Gb/s sets them against the link. Any other NAME=VALUE supplies what the files lack.
+    link_rate=100Gb/s compares them with the link's rate. Any other NAME=VALUE supplies what the files lack.
     """
     findings = examine(*parsing.files_and_values(arguments))
     if form:

@@ -22,7 +22,7 @@ from fabriclab.study.sweep import beside
 @click.command("list")
 @click.option("--presets", "saved", is_flag=True, help="List the fits that ship with fabriclab, for --from.")
 @output.formats
-def list_models(saved: bool, form: str) -> None:
+def list_models(saved: bool, form: output.Form) -> None:
     """List the models, or the presets."""
     if saved:
         table = presets()
@@ -36,7 +36,7 @@ def list_models(saved: bool, form: str) -> None:
 @click.command()
 @click.argument("model")
 @output.formats
-def describe(model: str, form: str) -> None:
+def describe(model: str, form: output.Form) -> None:
     """Show a model's parameters, metrics, assumptions and evidence."""
     found = parsing.model_class(model)
     parameters = [
@@ -80,8 +80,8 @@ def describe(model: str, form: str) -> None:
         click.echo("\nAssumptions:\n" + "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines))
 
 
-def _starting_points(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorator: the options that say what a model is, before its NAME=VALUE."""
+def _starting_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Decorator: add --from, --measured-on and --network, which set up the model before NAME=VALUE is applied."""
     start = "Start from a saved fit, a preset or, for timestep, a job's logs."
     network = "Put timestep on this network: a ping-pong, a saved fit or a preset. Repeat it to add an allreduce."
     command = parsing.measured_on(click.option("--network", metavar="FILE", multiple=True, help=network)(command))
@@ -92,8 +92,8 @@ def _command(method: str, summary: str) -> click.Command:
     @click.command(method, help=f"{summary}\n\nNAME=A,B,C makes a grid. `fabriclab describe MODEL` lists the names.")
     @click.argument("model")
     @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
-    @click.option("--table", metavar="CASES", help="A CSV file with a case a row.")
-    @_starting_points
+    @click.option("--table", metavar="CASES", help="A CSV file with one case in each row.")
+    @_starting_options
     @click.option("--show", metavar="TABLE", help="Write one of the result's tables in place of its metrics.")
     @output.formats
     def command(
@@ -104,7 +104,7 @@ def _command(method: str, summary: str) -> click.Command:
         measured_on: Sequence[str],
         network: Sequence[str],
         show: str | None,
-        form: str,
+        form: output.Form,
         **given: Any,
     ) -> None:
         start, axes = parsing.model_class(model)(), parsing.axes(values)
@@ -112,13 +112,13 @@ def _command(method: str, summary: str) -> click.Command:
         options = {name: value for name, value in given.items() if value is not None}
         options |= {} if method == "predict" else {"progress": True}
         if show:
-            agrees = _show(cases, method, show, options, form)
+            agrees = _write_result_table(cases, method, show, options, form)
         elif len(cases.table) == 1 and not (form or table):
             click.echo(result := _result(_points(cases)[0], method, options))
             agrees = method != "check" or result.agrees
         else:
             results = cases.results(method, options.pop("seed", 0), options)
-            output.write(results if form or method != "check" else _brief(results), form, columns_of(start))
+            output.write(results if form or method != "check" else _without_intervals(results), form, columns_of(start))
             agrees = method != "check" or "disagree" not in set(results["verdict"])
         if not agrees:
             raise SystemExit(1)
@@ -126,7 +126,7 @@ def _command(method: str, summary: str) -> click.Command:
     if method != "predict":
         command.params += [
             click.Option(["--seed"], metavar="N", help="The same seed gives the same result.  [default: 0]"),
-            click.Option(["--length"], metavar="N", help="What a replication counts: customers, messages or cycles."),
+            click.Option(["--length"], metavar="N", help="Customers, messages or cycles in each replication."),
             click.Option(["--replications"], metavar="N", help="Independent runs behind each interval."),
             click.Option(["--max-events"], metavar="N", help="Refuse more work than this.  [default: 2e9]"),
             click.Option(["--max-memory"], metavar="SIZE", help="Refuse to use more than this.  [default: 4 GB]"),
@@ -138,7 +138,7 @@ def _command(method: str, summary: str) -> click.Command:
 @click.argument("model")
 @click.argument("parameter")
 @click.argument("values", nargs=-1, metavar="METRIC=TARGET [NAME=VALUE]...")
-@_starting_points
+@_starting_options
 @output.formats
 def solve_for(
     model: str,
@@ -147,7 +147,7 @@ def solve_for(
     sources: Sequence[str],
     measured_on: Sequence[str],
     network: Sequence[str],
-    form: str,
+    form: output.Form,
 ) -> None:
     """Find the value of a parameter at which a metric just meets its target."""
     start, axes = parsing.model_class(model)(), parsing.axes(values)
@@ -155,14 +155,14 @@ def solve_for(
     if len(target) != 1 or len(wanted := next(iter(target.values()))) != 1:
         raise FabriclabError(f"give one metric and one target, such as {start.metrics[0].name}=...")
     if parameter in axes:
-        raise FabriclabError(f"{parameter} is what is sought, so it cannot be given too")
+        raise FabriclabError(f"{parameter} is the parameter to solve for, so it cannot also be given a value")
     cases = Cases(start, axes, None, starting_fits(start, sources, measured_on, axes), network)
     found = [solve(point, parameter, **dict.fromkeys(target, wanted[0])) for point in _points(cases)]
     output.write(cases.table.assign(**{parameter: found}), form, columns_of(start))
 
 
-def _brief(results: pd.DataFrame) -> pd.DataFrame:
-    """For people: each simulated value beside its closed form, and no intervals."""
+def _without_intervals(results: pd.DataFrame) -> pd.DataFrame:
+    """For people: each simulated value beside its prediction, and no intervals."""
     simulated = [name for name in results if name.startswith("sim_")]
     order = [each for name in results if name not in simulated for each in (name, f"sim_{name}") if each in results]
     return results[order]
@@ -181,7 +181,7 @@ def _result(model: Model, method: str, options: dict[str, Any]) -> Any:
     return model.simulate(**options) if method == "simulate" else cross_check(model, **options)
 
 
-def _show(cases: Cases, method: str, name: str, options: dict[str, Any], form: str) -> bool:
+def _write_result_table(cases: Cases, method: str, name: str, options: dict[str, Any], form: output.Form) -> bool:
     """Write the table of each case, after that case's own columns if there are several. False if any disagrees."""
     parts, agrees = [], True
     for position, point in enumerate(points := _points(cases)):
@@ -199,8 +199,8 @@ def _show(cases: Cases, method: str, name: str, options: dict[str, Any], form: s
 COMMANDS = [
     list_models,
     describe,
-    _command("predict", "Evaluate the closed form."),
+    _command("predict", "Predict the metrics, without simulating."),
     _command("simulate", "Run the event simulation, with 95% intervals."),
-    _command("check", "Do both, and exit with 1 if they disagree."),
+    _command("check", "Predict and simulate, and exit with 1 if they disagree."),
     solve_for,
 ]

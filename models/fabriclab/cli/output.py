@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import click
 import pandas as pd
@@ -12,9 +12,11 @@ from fabriclab.core.errors import FabriclabError
 from fabriclab.core.parameters import Number, Parameter, is_blank
 from fabriclab.core.results import CAVEAT_SEPARATOR
 
+Form = Literal["csv", "json", ""]  # "" is an aligned table for people
+
 
 def formats(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorator: add --csv and --json, and pass `form`, which is "csv", "json" or "" for people."""
+    """Decorator: add --csv and --json, and pass the choice as `form`."""
 
     @click.option("--csv", is_flag=True, help="Write CSV, in full precision and base units.")
     @click.option("--json", is_flag=True, help="Write JSON, in full precision and base units.")
@@ -22,7 +24,7 @@ def formats(command: Callable[..., None]) -> Callable[..., None]:
     def with_form(csv: bool, json: bool, **arguments: Any) -> None:
         if csv and json:
             raise FabriclabError("choose one of --csv and --json")
-        command(form="csv" * csv + "json" * json, **arguments)
+        command(form="csv" if csv else "json" if json else "", **arguments)
 
     return with_form
 
@@ -31,7 +33,7 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
-def write(table: pd.DataFrame, form: str, kinds: Mapping[str, Parameter] | None = None) -> None:
+def write(table: pd.DataFrame, form: Form, kinds: Mapping[str, Parameter] | None = None) -> None:
     if form:
         text = files.csv_text(table) if form == "csv" else files.json_text(table.to_dict("records"))
         click.echo(text.encode(), nl=False)  # UTF-8, whatever the terminal's encoding

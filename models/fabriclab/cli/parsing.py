@@ -1,4 +1,4 @@
-"""The words of a command: a model's name, files, and `name=value`."""
+"""Parsing a command's arguments: a model's name, files, and `name=value`."""
 
 import importlib
 import os
@@ -39,16 +39,17 @@ def model_class(name: str) -> type[Model]:
     return found
 
 
-def _exists(word: str) -> bool:
-    return os.path.exists(word)  # noqa: PTH110 (pathlib raises on a word too long for a name)
+def _exists(path: str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (pathlib raises on text that is too long for a file name)
 
 
-def files_and_values(words: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+def files_and_values(arguments: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    """Separate the file names from the `name=value` arguments. An existing file is a file, even with = in its name."""
     files: list[str] = []
     values: dict[str, str] = {}
-    for word in words:
-        if _exists(word) or not (match := _ASSIGNMENT.fullmatch(word)):
-            files.append(word)
+    for argument in arguments:
+        if _exists(argument) or not (match := _ASSIGNMENT.fullmatch(argument)):
+            files.append(argument)
         elif (name := match[1].replace("-", "_")) in values:
             raise FabriclabError(f"{name} is given twice; for several values write {name}=a,b")
         elif not match[2].strip():
@@ -58,9 +59,9 @@ def files_and_values(words: Iterable[str]) -> tuple[list[str], dict[str, str]]:
     return files, values
 
 
-def axes(words: Iterable[str]) -> dict[str, list[str]]:
+def axes(arguments: Iterable[str]) -> dict[str, list[str]]:
     """Each `name=a,b,c` as its list of values."""
-    strays, values = files_and_values(words)
+    strays, values = files_and_values(arguments)
     if strays:
         raise FabriclabError(f'expected name=value, not {strays[0]!r}; quote a value with a space, as name="40 ns"')
     return {name: _items(name, text) for name, text in values.items()}
@@ -82,7 +83,7 @@ def refuse_to_overwrite(option: str, path: str, inputs: Iterable[str]) -> None:
 
 
 def network_of(model: Model, name: str, sources: Sequence[str]) -> dict[str, Any]:
-    """The value of --measured-on or --network under that name, if it was given."""
+    """`{name: sources}` if the option --measured-on or --network was given, and otherwise `{}`."""
     if sources and not model.fitting.to_logs:
         raise FabriclabError(f"--{name.replace('_', '-')} is for timestep, not for {model.model_name()}")
     return {name: list(sources)} if sources else {}

@@ -20,7 +20,7 @@ def probe() -> None:
 @probe.command()
 @click.argument("arguments", nargs=-1, metavar="[FILE]... [NAME=VALUE]...")
 @output.formats
-def plan(arguments: Sequence[str], form: str) -> None:
+def plan(arguments: Sequence[str], form: output.Form) -> None:
     """Write the access patterns to time.
 
     A pattern touches the addresses 0, stride, ... (count - 1) * stride. A pass of a cycle goes up them, and a pass of a
@@ -38,7 +38,7 @@ def plan(arguments: Sequence[str], form: str) -> None:
 @click.argument("arguments", nargs=-1, required=True, metavar="PLAN [NAME=VALUE]...")
 @click.option("--seed", default="0", metavar="N", help="The same seed gives the same timings.  [default: 0]")
 @output.formats
-def simulate(arguments: Sequence[str], seed: str, form: str) -> None:
+def simulate(arguments: Sequence[str], seed: str, form: output.Form) -> None:
     """Time a plan on a simulated cache.
 
     The names are capacity, ways, line_size, policy, indexing, hit_time, miss_penalty and noise.
@@ -55,7 +55,7 @@ def simulate(arguments: Sequence[str], seed: str, form: str) -> None:
 @probe.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @output.formats
-def infer(files: Sequence[str], form: str) -> None:
+def infer(files: Sequence[str], form: output.Form) -> None:
     """Infer capacity, ways, line size, policy and miss penalty from timed plans."""
     result = probe_infer(*files)
     if form:

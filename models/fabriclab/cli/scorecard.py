@@ -13,7 +13,7 @@ from fabriclab.scorecard import validate as scorecard
 @click.option("--quick", is_flag=True, help="Take a few cases of each comparison.")
 @click.option("--claims", is_flag=True, help="With --csv or --json, write the papers' claims in place of the rows.")
 @output.formats
-def validate(models: Sequence[str], quick: bool, claims: bool, form: str) -> None:
+def validate(models: Sequence[str], quick: bool, claims: bool, form: output.Form) -> None:
     """Run the models against their evidence, and exit with 1 if one misses its tolerance."""
     card = scorecard.validate(*map(parsing.model_class, models), quick=quick, progress=True)
     if form:
