@@ -4,45 +4,49 @@ import math
 
 import numpy as np
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine.histogram import Histogram
+from fabriclab.queueing.inputs import Station
 
 
-def _memory_span(load: float, cv: float, servers: int, buffer: float) -> float:
-    """Roughly for how many customers the queue remembers its state. It sizes the run and sets no result."""
-    strain = load / servers
-    variability = (1 + cv**2) / 2
-    if strain >= 1 and math.isinf(buffer):
+def _memory_span(station: Station) -> float:
+    """Roughly for how many customers the queue remembers its state. It decides only how long the run is."""
+    servers, buffer = station.servers, station.buffer
+    server_load = station.load / servers
+    variability = (1 + station.service_cv**2) / 2
+    if server_load >= 1 and math.isinf(buffer):
         return servers
-    to_fill = buffer / max(strain - 1, 1e-9) if strain > 1 else variability / max(1 - strain, 1e-9) ** 2
-    return (servers * variability + min(to_fill, buffer**2)) * max(strain, 1)
+    to_fill = buffer / max(server_load - 1, 1e-9) if server_load > 1 else variability / max(1 - server_load, 1e-9) ** 2
+    return (servers * variability + min(to_fill, buffer**2)) * max(server_load, 1)
 
 
-def _warm_up(load: float, cv: float, servers: int, buffer: float) -> int:
-    return int(min(1000 + 40 * _memory_span(load, cv, servers, buffer), 1e30))
+def _warm_up(station: Station) -> int:
+    return int(min(1000 + 40 * _memory_span(station), 1e30))
 
 
-def plan(load: float, cv: float, servers: int, buffer: float, length: int | None) -> Plan:
-    warm_up = _warm_up(load, cv, servers, buffer)
+def plan(station: Station, length: int | None) -> Plan:
+    warm_up = _warm_up(station)
     length = length or max(400_000, 50 * warm_up)
-    return Plan(length, events=min(warm_up, length) + length, memory=8 * (servers + _places(buffer)))
+    return Plan(length, events=min(warm_up, length) + length, memory=8 * (station.servers + _places(station.buffer)))
 
 
 def _places(buffer: float) -> int:
     return 0 if math.isinf(buffer) else int(buffer)
 
 
-def play(run: Run, load: float, cv: float, servers: int, buffer: float) -> dict[str, float]:
+def play(station: Station, run: Run) -> dict[str, float]:
     from fabriclab.queueing.kernels import STATE, serve
 
+    cv, servers, buffer = station.service_cv, station.servers, station.buffer
     state, free_at, starts = np.zeros(1, STATE), np.zeros(servers), np.zeros(_places(buffer))
 
-    def arrive(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        gaps = run.rng.exponential(1 / load, count)
+    def arrive(count: int) -> tuple[Array, Array, Array]:
+        gaps = run.rng.exponential(1 / station.load, count)
         services = run.rng.gamma(cv**-2, cv**2, count) if cv > 1e-6 else np.ones(count)
         return gaps, services, serve(state, free_at, starts, math.isinf(buffer), gaps, services)
 
-    warm_up = _warm_up(load, cv, servers, buffer)
+    warm_up = _warm_up(station)
     if warm_up > run.length:
         run.caveats.append("the run is too short for the queue to settle; raise its length")
     for count in run.chunks(min(warm_up, run.length)):

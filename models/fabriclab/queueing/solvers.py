@@ -1,19 +1,33 @@
 """The 99th percentile of the wait, where no formula gives it outright."""
 
+from collections.abc import Callable
+
 import numpy as np
+import sympy as sp
 from scipy.optimize.elementwise import find_root
 from scipy.special import bdtrc, expm1, gammaincc, log1p
 
+from fabriclab.core.formulas import Solved
 from fabriclab.core.parameters import Numeric
-from fabriclab.core.queueing import erlang_b, poisson_pmf
+from fabriclab.core.queueing import erlang_b, geometric_sum, poisson_pmf
+from fabriclab.queueing.formulas import PERCENT, UNLIMITED, W_99, P_wait, S, b, c, cv, rho, v
 
 # Abate and Whitt's Euler inversion (ORSA Journal on Computing 7, 1995): the damping, and each term's weight.
 _DAMPING, _PLAIN_TERMS, _AVERAGED_TERMS = 18.4, 40, 12
 _WEIGHTS = np.concatenate([[0.5], np.ones(_PLAIN_TERMS), bdtrc(np.arange(_AVERAGED_TERMS), _AVERAGED_TERMS, 0.5)])
 
 
-def _percentile(root: Numeric) -> Numeric:
-    """A tail that is under 1% at the very start of the bracket has its percentile at 0."""
+def _percentile(
+    tail: Callable[..., Numeric], values: tuple[Numeric, ...], waiting: Numeric, longest: Numeric, tolerance: float
+) -> Numeric:
+    """The time that 1% of all arrivals wait past, if the share `waiting` wait at all and have `tail(time, *values)`."""
+    root = find_root(
+        lambda time, waiting, *values: waiting * tail(time, *values) - 0.01,
+        (1e-9, longest),
+        args=(waiting, *values),
+        tolerances={"xrtol": tolerance},
+    )
+    # A tail that is under 1% at the very start of the bracket has its percentile at 0.
     return np.where(~root.success & (root.f_bracket[0] <= 0), 0, root.x)
 
 
@@ -29,15 +43,9 @@ def _gamma_service_tail(time: Numeric, load: Numeric, cv: Numeric) -> Numeric:
 
 
 def unlimited_percentile(load: Numeric, cv: Numeric, waiting: Numeric, time_unit: Numeric) -> Numeric:
-    """Several servers are taken as one that is so many times faster, for those who must wait."""
+    """For those who must wait, c servers are taken as one server that is c times as fast."""
     mean = (1 + cv**2) / (2 * (1 - load))
-    root = find_root(
-        lambda time, load, cv, waiting: waiting * _gamma_service_tail(time, load, cv) - 0.01,
-        (1e-9, 20 * mean),
-        args=(load, cv, waiting),
-        tolerances={"xrtol": 1e-7},
-    )
-    return _percentile(root) * time_unit
+    return time_unit * _percentile(_gamma_service_tail, (load, cv), waiting, longest=20 * mean, tolerance=1e-7)
 
 
 def _erlang_mixture_tail(time: Numeric, load: Numeric, places: Numeric) -> Numeric:
@@ -55,10 +63,35 @@ def limited_percentile(load: Numeric, places: Numeric, waiting: Numeric, time_un
     # The closed sum is 0/0 at a load of exactly 1.
     gap = np.maximum(1e-6 / places, 1e-15)
     load = np.where(np.abs(load - 1) < gap, 1 - gap, load)
-    root = find_root(
-        lambda time, load, places, waiting: waiting * _erlang_mixture_tail(time, load, places) - 0.01,
-        (1e-9, places + 5 * np.sqrt(places) + 10),
-        args=(load, places, waiting),
-        tolerances={"xrtol": 1e-9},
-    )
-    return _percentile(root) * time_unit
+    longest = places + 5 * np.sqrt(places) + 10
+    return time_unit * _percentile(_erlang_mixture_tail, (load, places), waiting, longest, tolerance=1e-9)
+
+
+# These appear only in the equations that are shown.
+s = sp.Symbol("s")  # the variable of the Laplace transforms
+j = sp.Symbol("j")  # the customers that an arrival finds waiting
+wait_transform = sp.Function("W^*")
+service_transform = sp.Function("S^*")
+F = sp.Function("F")  # the chance of a longer wait than this, with one server
+Q = sp.Function("Q")  # the chance that so many exponential services take longer than this
+
+TAIL = [
+    Solved(
+        W_99,
+        [
+            sp.Eq(wait_transform(s), (1 - rho) * s / (s - rho * (1 - service_transform(s)))),
+            sp.Eq(P_wait / rho * F(c * W_99 / S), PERCENT),
+        ],
+        meaning="Pollaczek and Khinchine's transform of the wait, in service times, is inverted for its tail $F$",
+        solver=unlimited_percentile,
+        inputs=[rho, cv, P_wait, S / c],
+        where=UNLIMITED,
+    ),
+    Solved(
+        W_99,
+        [sp.Eq(P_wait * sp.Sum(rho**j * Q(j + 1, c * W_99 / (v * S)), (j, 0, b - 1)) / geometric_sum(rho, b), PERCENT)],
+        meaning="Behind $j$ others, the wait is Erlang distributed, with the tail $Q$",
+        solver=limited_percentile,
+        inputs=[rho, b, P_wait, v * S / c],
+    ),
+]

@@ -2,28 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, get_args
 
 import numpy as np
 import pandas as pd
+import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Number, Numeric, choice, number, numbers, table
+from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers, table
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.rnic.formulas import cache as cache_formulas
-from fabriclab.rnic.formulas import priority_classes
-from fabriclab.rnic.formulas.cache import C, N, Pattern, alpha, h, m, w
-from fabriclab.rnic.formulas.priority_classes import Np, each_class, hp, share_p
+from fabriclab.rnic.calibration import guess_capacity
+from fabriclab.rnic.formulas.cache import C, N, alpha, h, m, w
+from fabriclab.rnic.formulas.priority_classes import ONE_CLASS, Np, class_symbols, hp, share_p
+from fabriclab.rnic.inputs.cache import Access, Cache, Indexing, Pattern, Policy, class_table
 from fabriclab.rnic.inputs.trace import Trace, load_trace
 from fabriclab.rnic.simulator import cache as simulator
-
-
-def guess_capacity(counts: pd.Series) -> Sequence[float]:
-    """The knee may lie anywhere among the measured counts, or just outside them."""
-    return list(np.geomspace(counts.min() / 2, counts.max() * 1.1, 9))
+from fabriclab.rnic.solvers import lru_stack
+from fabriclab.rnic.solvers.cache import for_pattern, for_trace
+from fabriclab.rnic.solvers.priority_classes import for_classes
 
 
 class ConnectionCache(Model):
@@ -33,26 +32,26 @@ class ConnectionCache(Model):
     capacity: Numeric = number(1024, "Entries in the cache", C, whole=True, at_least=1, at_most=2e9)
     ways: Numeric = number(
         math.inf,
-        "Entries in a set; full is fully associative",
+        "Entries in a set (the associativity); full means a fully associative cache",
         w,
         whole=True,
         at_least=1,
         infinite="full",
         span=(1, 64),
     )
-    indexing: str = choice("hashed", "How a connection's id picks its set", ["hashed", "modulo"])
-    policy: str = choice("lru", "Which entry of a full set is evicted", ["lru", "fifo", "random"])
-    access: str = choice("uniform", "Which connection sends next", ["uniform", "zipf", "round_robin"])
+    indexing: Indexing = choice("hashed", "How a connection's id picks its set", get_args(Indexing))
+    policy: Policy = choice("lru", "Which entry of a full set is evicted", get_args(Policy))
+    access: Access = choice("uniform", "Which connection sends next", get_args(Access))
     zipf_alpha: Numeric = number(
         0.9, "Under zipf access, the i-th connection has the weight i^-alpha", alpha, at_most=10, span=(0, 2)
     )
-    trace: Any = table(None, "Connection ids to replay, in place of connections and access", load_trace)
+    trace: pd.DataFrame | None = table(None, "Connection ids to replay, in place of connections and access", load_trace)
     priority_connections: Numeric = number(
         0, "Connections in the top priority class; 0 is a cache without priorities", Np, whole=True, span=(0, 4096)
     )
-    priority_share: Numeric = number(
+    priority_share: Numeric | None = number(
         None,
-        "The top class's share of the turns, if not its share of the connections",
+        "The top class's share of the requests; by default, its share of the connections",
         share_p,
         positive=True,
         at_most=1,
@@ -76,8 +75,13 @@ class ConnectionCache(Model):
         "Under uniform and zipf access, requests are independent. A lower id is more popular.",
         "With hashed sets the ratios are means over all hashes; one NIC has one hash.",
         "Patterns are measured in the steady state, and a trace from an empty cache.",
-        "A miss evicts from the lowest priority class in its set, and access holds within each class. That is our "
-        "reading of ScalaRNIC's abstract.",
+        "A miss evicts from the lowest priority class in its set, and the access pattern applies within each class. "
+        "That is our reading of ScalaRNIC's abstract.",
+    )
+    sources: ClassVar[Sequence[str]] = (
+        "Mattson and others, 1970 (the LRU stack)",
+        "A. J. Smith, IEEE TSE 4, 1978 (hashed sets)",
+        "ScalaRNIC, ISCAS 2023 (its abstract only)",
     )
     evidence = Evidence(
         "outside simulator",
@@ -112,10 +116,10 @@ class ConnectionCache(Model):
 
     def formulas(self) -> Iterable[Formula]:
         if self.trace is not None:
-            return [*cache_formulas.for_trace(Trace.of(self.trace), self._pattern.hashed), priority_classes.ONE_CLASS]
+            return [*for_trace(Trace.of(self.trace), self._pattern.hashed), ONE_CLASS]
         if self._has_classes:
-            return priority_classes.for_classes(self._pattern, self.middle_classes, self.priority_share is not None)
-        return [*cache_formulas.for_pattern(*self._pattern), priority_classes.ONE_CLASS]
+            return for_classes(self._pattern, self.middle_classes, self.priority_share is not None)
+        return [*for_pattern(self._pattern), ONE_CLASS]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         if self.middle_classes or self.priority_share is not None:
@@ -124,18 +128,18 @@ class ConnectionCache(Model):
         if self.indexing == "modulo":
             yield in_sets & (self.capacity % room != 0), "the ways do not divide the capacity; the rest is unused"
             ranked = in_sets & (self.priority_connections > 0)
-            yield ranked, "the closed form spreads a lower class over all sets, whatever its ids; simulate for its hits"
+            yield ranked, "the prediction spreads a lower class over all sets, whatever its ids; simulate for its hits"
         if self.trace is not None:
-            yield self.policy != "lru" and room > 1, "the closed form for a trace is LRU's; simulate for this policy"
+            yield self.policy != "lru" and room > 1, "the prediction for a trace is LRU's; simulate for this policy"
         elif self.access == "zipf":
             few_ways = (self.policy == "lru" and self.indexing == "modulo") & (room > 1) & (room < 4)
-            yield few_ways | (self.capacity < 16), "with so few entries, the closed form may be off by 0.01"
+            yield few_ways | (self.capacity < 16), "with so few entries, the prediction may be off by 0.01"
 
     def miss_curve(self) -> pd.DataFrame:
         """Fully associative LRU's ratios for the trace at every capacity, from one pass."""
         if self.trace is None:
             raise FabriclabError("a miss curve needs a trace; for a pattern, give an array of capacities")
-        hits = Trace.of(self.trace).hit_ratios
+        hits = lru_stack.hit_ratios(Trace.of(self.trace))
         return pd.DataFrame({"capacity": np.arange(1, len(hits)), "miss_ratio": 1 - hits[1:], "hit_ratio": hits[1:]})
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
@@ -143,15 +147,32 @@ class ConnectionCache(Model):
             return {"miss_curve": self.miss_curve()}
         if self.array_shape or not self._has_classes:
             return {}
-        columns = {"share": self._by_class("s"), "hit_ratio": 1 - self._by_class("m")}
-        return {"classes": simulator.class_table(self._by_class("N"), **columns)}
+        classes = class_symbols(self.middle_classes)
+        shares, hits = self._values_of(classes.shares), 1 - self._values_of(classes.miss_ratios)
+        return {"classes": class_table(self._values_of(classes.sizes), share=shares, hit_ratio=hits)}
 
-    def _by_class(self, name: str) -> Numeric:
+    def _values_of(self, symbols: Sequence[sp.Symbol]) -> Array:
         sheet = self.predict().sheet
-        return np.array([sheet[symbol] for symbol in each_class(name, self.middle_classes)])
+        return np.array([sheet[symbol] for symbol in symbols])
 
     def plan(self, length: int | None) -> Plan:
-        return simulator.plan(self, length)
+        return simulator.plan(self._cache_record(), length)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        return simulator.play_cache(self, run)
+        return simulator.play(self._cache_record(), run)
+
+    def _cache_record(self) -> Cache:
+        """What the simulator takes. The model must be at a single point."""
+        return Cache(
+            connections=int(self.connections),
+            capacity=int(self.capacity),
+            ways=float(self.ways),
+            indexing=self.indexing,
+            policy=self.policy,
+            access=self.access,
+            zipf_alpha=float(self.zipf_alpha),
+            trace=None if self.trace is None else Trace.of(self.trace),
+            priority_connections=int(self.priority_connections),
+            priority_share=None if self.priority_share is None else float(self.priority_share),
+            middle_classes=self.middle_classes,
+        )

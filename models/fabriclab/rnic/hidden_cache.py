@@ -9,22 +9,51 @@ import pandas as pd
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.simulation import MAX_EVENTS, Plan, refuse_if_too_large, setting
 from fabriclab.rnic.cache import ConnectionCache
+from fabriclab.rnic.inputs.cache import Indexing, Policy
 from fabriclab.rnic.inputs.probe_patterns import load_plan
 from fabriclab.rnic.simulator import cache as simulator
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class HiddenCache:
-    """A cache of `capacity` lines, each of `line_size` consecutive addresses. It shows nothing but its timings.
+    """A simulated cache that shows nothing but its timings, on which to try `probe_plan` and `probe_infer`.
 
-    `noise` is the standard deviation of each pattern's time, as a share of it.
+    Parameters
+    ----------
+    capacity : int
+        Lines in the cache.
+    ways : int or "full"
+        Lines in a set.
+    line_size : int
+        Consecutive addresses that share a line.
+    policy : {"lru", "fifo", "random"}
+        Which line of a full set is evicted.
+    indexing : {"modulo", "hashed"}
+        How a line picks its set.
+    hit_time : float or str
+        The time of an access that hits, in seconds or with a unit.
+    miss_penalty : float or str
+        The time that a miss adds.
+    noise : float
+        The standard deviation of each pattern's time, as a share of that time.
+
+    Examples
+    --------
+    Four addresses 8 apart fit in one set of this cache, and five always miss.
+
+    >>> import fabriclab as fl
+    >>> hidden = fl.HiddenCache(capacity=32, ways=4, hit_time="1 us", miss_penalty="500 ns", noise=0)
+    >>> timings = hidden.time(fl.probe_plan(max_capacity=64, max_ways=4, max_line_size=1))
+    >>> one_set = timings.query("stride == 8 and count in (4, 5) and order == 'cycle'")
+    >>> (one_set["time"] * 1e6).round(2).tolist()
+    [1.0, 1.5]
     """
 
     capacity: int = 1024
     ways: Any = 4
     line_size: int = 1
-    policy: str = "lru"
-    indexing: str = "modulo"
+    policy: Policy = "lru"
+    indexing: Indexing = "modulo"
     hit_time: Any = "1 us"
     miss_penalty: Any = "500 ns"
     noise: float = 0.03
@@ -65,7 +94,7 @@ class HiddenCache:
             refuse_if_too_large(size, MAX_EVENTS, "4 GB")
         lines = [np.arange(count) * stride // self.line_size for stride, count in plan[["stride", "count"]].to_numpy()]
         requests, ids = pd.factorize(np.concatenate(lines), sort=True)
-        look_up = simulator.empty_cache(self._cache(), ids, rng)
+        look_up = simulator.empty_cache(self._cache()._cache_record(), ids, rng)
         missing = []
         for row, up in zip(
             plan.itertuples(), np.split(requests.astype(np.uint32), plan["count"].cumsum()), strict=False
@@ -76,6 +105,7 @@ class HiddenCache:
         return plan.assign(time=times * rng.lognormal(-(self.noise**2) / 2, self.noise, len(plan)))
 
     def reveal(self) -> dict[str, Any]:
+        """The true properties, to compare with those that a probe inferred."""
         return dataclasses.asdict(self)
 
     def _cache(self) -> ConnectionCache:

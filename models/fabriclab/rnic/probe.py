@@ -10,10 +10,9 @@ import pandas as pd
 from fabriclab.core import display, units
 from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.rnic.inputs import probe_patterns
-from fabriclab.rnic.solvers import probe_search
+from fabriclab.rnic.inputs.cache import Indexing, Policy
+from fabriclab.rnic.solvers.probe_search import MOST_WAYS, RULED_OUT, Ranking
 
-# A cache is ruled out when its errors exceed the best one's by this many variances: four standard deviations.
-_RULED_OUT = 16
 _FOLLOW_UP = "A follow-up plan, made from these timings, may tell"
 _EXACT = ("capacity", "ways", "line_size", "indexing")
 _UNITS = {"miss_penalty": "s", "hit_time": "s"}
@@ -21,15 +20,47 @@ _UNITS = {"miss_penalty": "s", "hit_time": "s"}
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ProbeResult:
-    """What the timings show of a cache. A property that they do not determine is None, and `notes` say why."""
+    """What the timings show of a cache, as `probe_infer` returns it.
+
+    A property that the timings do not determine is None. `undetermined` lists those, and `notes` say why.
+
+    Parameters
+    ----------
+    capacity : int or None
+        Lines in the cache.
+    ways : int or None
+        Lines in a set.
+    line_size : int or None
+        Consecutive addresses that share a line.
+    policy : {"lru", "fifo", "random"} or None
+        Which line of a full set is evicted.
+    miss_penalty : float or None
+        Seconds that a miss adds to an access.
+    hit_time : float or None
+        Seconds for an access that hits.
+    indexing : {"hashed", "modulo"} or None
+        How a line picks its set.
+    capacity_low, capacity_high : float
+        The range in which the capacity lies, even if it is undetermined. They are nan if no cache explains the timings.
+    notes : tuple of str
+        Why properties are undetermined, and how many timings were left out.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> plan = fl.probe_plan(max_capacity=64, max_ways=4, max_line_size=1)
+    >>> found = fl.probe_infer(fl.HiddenCache(capacity=32, ways=1).time(plan))
+    >>> found.capacity, found.ways, found.notes
+    (32, 1, ('with one way, all policies are the same',))
+    """
 
     capacity: int | None = None
     ways: int | None = None
     line_size: int | None = None
-    policy: str | None = None
+    policy: Policy | None = None
     miss_penalty: float | None = None
     hit_time: float | None = None
-    indexing: str | None = None
+    indexing: Indexing | None = None
     _: dataclasses.KW_ONLY
     capacity_low: float = math.nan
     capacity_high: float = math.nan
@@ -43,7 +74,7 @@ class ProbeResult:
         return [name for name, value in self._properties().items() if value is None]
 
     def to_frame(self) -> pd.DataFrame:
-        """One row, with the word `undetermined` for what is so."""
+        """One row, with the word `undetermined` in place of each property that is None."""
         row = dataclasses.asdict(self) | dict.fromkeys(self.undetermined, "undetermined")
         return pd.DataFrame([row | {"notes": "; ".join(self.notes)}])
 
@@ -64,11 +95,34 @@ class ProbeResult:
 
 
 def probe_plan(*timings: Any, **bounds: Any) -> pd.DataFrame:
-    """Access patterns that reveal a cache of up to `max_capacity` lines, `max_ways` ways and `max_line_size` addresses.
+    """Plan the access patterns whose timings reveal the structure of a cache.
 
     A pattern touches the addresses 0, stride, ... (count - 1) × stride, in a `cycle` or up and down in a `zigzag`.
     Run `warm_up` passes, and put the mean time of an access over the next `passes` in `time`.
-    Given the `timings` of an earlier plan, this is the follow-up that tells apart the caches which still fit them.
+
+    Parameters
+    ----------
+    *timings : DataFrame or path of a CSV file
+        Earlier plans with their `time` filled in. If any are given, the result is a follow-up plan, which tells apart
+        the caches that still fit them.
+    **bounds : int
+        The largest cache that a first plan can reveal: `max_capacity` lines (8192 by default), `max_ways` ways (16)
+        and `max_line_size` addresses in a line (256). A follow-up plan takes none.
+
+    Returns
+    -------
+    DataFrame
+        A row for each pattern, in the order in which to run them. The column `time` is blank.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> plan = fl.probe_plan(max_capacity=64, max_ways=4, max_line_size=1)
+    >>> plan.head(3)
+       stride  count  order  warm_up  passes  time
+    0       1      1  cycle      128     128   NaN
+    1       1      2  cycle      128     128   NaN
+    2       1      3  cycle      128     128   NaN
     """
     for name in bounds.keys() - {"max_capacity", "max_ways", "max_line_size"}:
         raise unknown("bound", name, ["max_capacity", "max_ways", "max_line_size"])
@@ -76,12 +130,12 @@ def probe_plan(*timings: Any, **bounds: Any) -> pd.DataFrame:
         return probe_patterns.survey(**bounds)
     if bounds:
         raise FabriclabError("a follow-up plan takes its bounds from the timings; drop " + ", ".join(bounds))
-    evidence = _Evidence(probe_patterns.load_timings(timings))
-    if not evidence.sees_misses:
+    ranking = Ranking(probe_patterns.load_timings(timings))
+    if not ranking.sees_misses:
         raise FabriclabError("these timings show no misses; start again with a larger max_capacity")
-    caches = evidence.caches.query("indexing == 'modulo' and ways <= 64")
-    # A cache costs only four short patterns, so the net is cast wide.
-    plausible = np.sum(caches["cost"] <= caches["cost"].min() + 5 * _RULED_OUT * evidence.variance)
+    caches = ranking.caches.query(f"indexing == 'modulo' and ways <= {MOST_WAYS}")
+    # A cache costs only four short patterns, so even unlikely ones are tested.
+    plausible = np.sum(caches["cost"] <= caches["cost"].min() + 5 * RULED_OUT * ranking.variance)
     caches = caches.head(int(np.clip(plausible, 30, 1000)))
     # As in the first plan, a long pattern sweeps the set clean.
     sweep = 4 * int(caches["ways"].max()) + 4
@@ -94,24 +148,44 @@ def probe_plan(*timings: Any, **bounds: Any) -> pd.DataFrame:
 
 
 def probe_infer(*timings: Any) -> ProbeResult:
-    """A cache's structure, from plans with their `time` filled in: DataFrames or CSV files."""
-    evidence = _Evidence(probe_patterns.load_timings(timings))
-    notes = [f"{evidence.outliers} timings lie far from the rest, and were left out"] * bool(evidence.outliers)
-    if not evidence.sees_misses:
+    """Infer a cache's structure from the timings of a plan.
+
+    Parameters
+    ----------
+    *timings : DataFrame or path of a CSV file
+        A plan from `probe_plan` with its `time` filled in, and any follow-up plans likewise.
+
+    Returns
+    -------
+    ProbeResult
+        The capacity, ways, line size, policy, indexing, hit time and miss penalty, as far as the timings show them.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> plan = fl.probe_plan(max_capacity=64, max_ways=4, max_line_size=1)
+    >>> timings = fl.HiddenCache(capacity=32, ways=4, miss_penalty="500 ns").time(plan)
+    >>> found = fl.probe_infer(timings)
+    >>> found.capacity, found.ways, found.policy, round(found.miss_penalty * 1e6, 1)
+    (32, 4, 'lru', 0.5)
+    """
+    ranking = Ranking(probe_patterns.load_timings(timings))
+    notes = [f"{ranking.outliers} timings lie far from the rest, and were left out"] * bool(ranking.outliers)
+    if not ranking.sees_misses:
         reason = "no cache explains the timings: it is larger than the plan reaches, or a miss is lost in the noise"
         return ProbeResult(notes=(reason, *notes))
 
-    best, rivals = evidence.caches.iloc[0], evidence.rivals.eval("capacity = sets * ways")
+    best, rivals = ranking.caches.iloc[0], ranking.rivals.eval("capacity = sets * ways")
     found = {name: rivals[name].tolist()[0] for name in _EXACT if rivals[name].nunique() == 1}
     found["hit_time"] = float(best["hit_time"])
-    error = math.sqrt(evidence.variance / best["spread"]) + np.ptp(rivals["miss_penalty"]) / 4
+    error = math.sqrt(ranking.variance / best["spread"]) + np.ptp(rivals["miss_penalty"]) / 4
     found |= {"miss_penalty": float(best["miss_penalty"])} if error < 0.03 * best["miss_penalty"] else {}
 
-    if evidence.sees_one_set and evidence.fits_closely:
-        found["policy"] = evidence.policy() if "ways" in found else None
+    if ranking.sees_one_set and ranking.fits_closely:
+        found["policy"] = ranking.policy() if "ways" in found else None
         notes += ["with one way, all policies are the same"] * (found.get("ways") == 1)
         notes += [f"several caches fit about equally well. {_FOLLOW_UP}"] * bool(ProbeResult(**found).undetermined)
-    elif evidence.sees_one_set:
+    elif ranking.sees_one_set:
         found = {}
         notes.append("no cache fits within the noise: there may be several, or a prefetcher")
     elif best["indexing"] == "hashed":
@@ -126,67 +200,3 @@ def probe_infer(*timings: Any) -> ProbeResult:
     slack = 1 if found.get("capacity") else 1.4
     low, high = float(rivals["capacity"].min() / slack), float(rivals["capacity"].max() * slack)
     return ProbeResult(**found, capacity_low=low, capacity_high=high, notes=tuple(notes))
-
-
-class _Evidence:
-    """The timings, and the candidate caches that they rank."""
-
-    def __init__(self, timings: pd.DataFrame) -> None:
-        self._cycles, self._zigzags = (timings[timings["order"] == order] for order in ("cycle", "zigzag"))
-        if len(self._cycles) < 20 or self._cycles["count"].max() < 4 or self._cycles["count"].min() > 1:
-            raise FabriclabError(
-                "these timings are too few to infer from; give a whole plan's, and a follow-up's beside the first"
-            )
-        self.outliers = 0
-        self.caches = probe_search.search(self._cycles)
-        self._drop_outliers()
-        self._best = self.caches.iloc[0]
-        # A pattern's misses stray a little from the steady state's, so even exact timings have some variance.
-        self._straying = (0.01 * self._best["miss_penalty"] / self._cycles["time"].mean()) ** 2
-        self.variance = self._best["cost"] / len(self._cycles) + self._straying + 1e-12
-        # The luck of one hash runs through many patterns, so they count for less than independent ones.
-        margin = _RULED_OUT * self.variance * (4 if self._best["indexing"] == "hashed" else 1)
-        self.rivals = self.caches[self.caches["cost"] <= self._best["cost"] + margin]
-
-    def _drop_outliers(self) -> None:
-        """An interrupt makes a pattern slower than any misses could."""
-        best = self.caches.iloc[0]
-        scatter = 1.5 * np.median(np.abs(probe_search.errors(self.caches, self._cycles)))
-        slowest = (best["hit_time"] + best["miss_penalty"]) * (1 + 6 * scatter + 0.02)
-        spikes = self._cycles["time"] > slowest
-        if 0 < spikes.mean() < 0.1:
-            self.outliers = int(spikes.sum())
-            self._cycles, self._zigzags = self._cycles[~spikes], self._zigzags[self._zigzags["time"] <= slowest]
-            self.caches = probe_search.search(self._cycles)
-
-    @property
-    def sees_misses(self) -> bool:
-        return self._best["miss_penalty"] ** 2 * self._best["spread"] > 4 * _RULED_OUT * self.variance
-
-    @property
-    def fits_closely(self) -> bool:
-        """Whether the errors are about the noise, which the patterns of a single address show."""
-        errors = probe_search.errors(self.caches, self._cycles)
-        noise = np.mean(errors[self._cycles["count"] == 1] ** 2)
-        return bool(np.mean(errors**2) < 3 * noise + 9 * self._straying)
-
-    @property
-    def sees_one_set(self) -> bool:
-        """Whether patterns filled a single set of the best cache, and then overfilled it by one line."""
-        best, cycles = self._best, self._cycles
-        counts = set(cycles["count"][cycles["stride"] % (best["sets"] * best["line_size"]) == 0])
-        return best["indexing"] == "modulo" and {best["ways"], best["ways"] + 1} <= counts
-
-    def policy(self) -> str | None:
-        if self.rivals["policy"].nunique() > 1:
-            return None
-        if self._best["policy"] == "random" or self._best["ways"] == 1:
-            return self._best["policy"]
-        lru, fifo = (
-            probe_search.errors(self.caches.iloc[:1].assign(policy=policy), self._zigzags) for policy in ("lru", "fifo")
-        )
-        if (apart := np.sum((fifo - lru) ** 2)) < _RULED_OUT / 2 * self.variance:
-            return None
-        # From another starting order a FIFO misses less than its formula says, so any clear excess over LRU counts.
-        excess, error = -lru @ (fifo - lru) / apart, math.sqrt(self.variance / apart)
-        return "fifo" if excess > np.clip(4 * error, 0.15, 0.5) else "lru"

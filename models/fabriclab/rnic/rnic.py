@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,31 +13,13 @@ from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
-from fabriclab.rnic.cache import ConnectionCache, guess_capacity
-from fabriclab.rnic.calibration import as_rate_curve
-from fabriclab.rnic.formulas import pipeline as pipeline_formulas
+from fabriclab.rnic.cache import ConnectionCache
+from fabriclab.rnic.calibration import as_rate_curve, guess_nic
 from fabriclab.rnic.formulas.pipeline import CR, CT, L0, X0, B, Design, K, L, M, R, V, W, X, Xp, b, page, t_miss, tR, tT
-from fabriclab.rnic.simulator import pipeline as pipeline_simulator
-
-
-def _guess(rows: pd.DataFrame) -> Mapping[str, Sequence[float]]:
-    """The fastest row is near the peak, and the slowest shows the penalty."""
-    capacities = {
-        "capacity": guess_capacity(rows["connections"]),
-        "region_capacity": guess_capacity(rows["regions"]),
-        "translation_capacity": guess_capacity(np.maximum(1, rows["memory"] / rows["page_size"])),
-    }
-    rates = rows["message_rate"].fillna(1 / rows["latency"]).dropna()
-    if rates.empty:
-        return capacities
-    lost = max(1 / rates.min() - 1 / rates.max(), 0.01 / rates.max())
-    penalties = lost * np.outer([1, 1.3, 2, 4], np.unique([1, rows["slots"].max()])).ravel()
-    return {
-        **capacities,
-        **dict.fromkeys(["miss_penalty", "region_penalty", "translation_penalty"], penalties),
-        "peak_rate": rates.max() * np.array([1, 1.1, 1.5, 3]),
-        "base_latency": np.array([0.5, 1]) / rates.max(),
-    }
+from fabriclab.rnic.formulas.priority_classes import class_symbols
+from fabriclab.rnic.inputs.pipeline import MemoryCache, Nic, WindowScheduler
+from fabriclab.rnic.simulator import pipeline as simulator
+from fabriclab.rnic.solvers.pipeline import for_classes, for_one_class
 
 
 class Rnic(ConnectionCache):
@@ -45,64 +28,87 @@ class Rnic(ConnectionCache):
     peak_rate: Numeric = number("40 Mop/s", "Message rate when nothing misses", X0, "op/s", positive=True)
     miss_penalty: Numeric = number("100 ns", "Time to fetch a connection's state from the host", t_miss, "s")
     slots: Numeric = number(
-        1, "Misses in flight at once; 1 blocks the pipeline", K, whole=True, at_least=1, at_most=1e9, span=(1, 64)
+        1,
+        "Misses that may be in flight at once; with 1, every miss blocks the pipeline",
+        K,
+        whole=True,
+        at_least=1,
+        at_most=1e9,
+        span=(1, 64),
     )
-    reorder_window: Numeric = number(
+    reorder_window: Numeric | None = number(
         None,
-        "Messages that may wait at once, each connection's in order; it takes the place of slots",
+        "Messages that may wait at once, in order within each connection; if given, slots is not used",
         W,
         whole=True,
         at_least=1,
         at_most=1e9,
         span=(1, 128),
     )
-    scheduler: str = choice(
+    scheduler: WindowScheduler = choice(
         "prepared_first",
         "Whether a message in the window may pass another connection's miss",
-        ["prepared_first", "in_order"],
+        get_args(WindowScheduler),
     )
     pcie_bandwidth: Numeric = number(
         math.inf,
-        "What PCIe has left for fetching contexts",
+        "PCIe bandwidth that is available for fetching connections' state",
         B,
         "B/s",
         positive=True,
         infinite="unlimited",
         span=(1e9, 64e9),
     )
-    context_size: Numeric = number("375 B", "One connection's state", b, "B", positive=True)
+    context_size: Numeric = number("375 B", "Size of one connection's state (its context)", b, "B", positive=True)
     regions: Numeric = number(1, "Memory regions in use", R, whole=True, at_least=1, at_most=4e9, span=(1, 2**18))
     region_capacity: Numeric = number(2048, "Entries in the cache of regions", CR, whole=True, at_least=1, at_most=2e9)
-    region_penalty: Numeric = number(None, "Time to fetch a region, if not miss_penalty", tR, "s", span=(1e-8, 2e-6))
+    region_penalty: Numeric | None = number(
+        None, "Time to fetch a region; by default, miss_penalty", tR, "s", span=(1e-8, 2e-6)
+    )
     memory: Numeric = number(0, "Registered memory in use", V, "B", span=(0, 2**30))
-    page_size: Numeric = number("4 KiB", "What one translation covers", page, "B", at_least=1, span=(2**12, 2**30))
+    page_size: Numeric = number(
+        "4 KiB", "Memory that one address translation covers", page, "B", at_least=1, span=(2**12, 2**30)
+    )
     translation_capacity: Numeric = number(
         16384, "Entries in the cache of translations", CT, whole=True, at_least=1, at_most=2e9
     )
-    translation_penalty: Numeric = number(
-        None, "Time to fetch a translation, if not miss_penalty", tT, "s", span=(1e-8, 2e-6)
+    translation_penalty: Numeric | None = number(
+        None, "Time to fetch a translation; by default, miss_penalty", tT, "s", span=(1e-8, 2e-6)
     )
     base_latency: Numeric = number(0, "Latency outside the pipeline: host, wire and peer", L0, "s", span=(0, 5e-6))
 
     metrics = (
-        Metric("message_rate", "Messages a second, with a backlog", X, "op/s", tolerance=0.03, higher_is_better=True),
+        Metric(
+            "message_rate",
+            "Messages a second, if work is always waiting",
+            X,
+            "op/s",
+            tolerance=0.03,
+            higher_is_better=True,
+        ),
         *map(ConnectionCache.metric, ["hit_ratio", "miss_ratio"]),
         Metric("latency", "Mean time from the start of a message's service to its end", L, "s", tolerance=0.03),
         ConnectionCache.metric("priority_hit_ratio"),
         Metric("priority_message_rate", "The top class's rate", Xp, "op/s", tolerance=0.03, higher_is_better=True),
-        Metric("on_chip_memory", "Room for cached and awaited contexts", M, "B", simulated=False),
+        Metric("on_chip_memory", "Memory for the contexts that are cached or being fetched", M, "B", simulated=False),
     )
     assumptions = (
         "The pipeline always has work, and serves a message in exactly 1 / peak_rate.",
         "A miss holds a slot for exactly miss_penalty, and the pipeline stalls while all slots are held.",
         "An entry counts as cached from the moment of its miss, so later messages may overtake it. In a reorder "
         "window they wait behind it instead, which is our reading of csRNA's abstract.",
-        "With several slots, the closed form takes misses to be independent; the simulator runs the real cache.",
+        "With several slots, the prediction takes misses to be independent; the simulator runs the real cache.",
         "Each priority class has its own slots or window, and a fixed share of the pipeline's turns and of PCIe. A "
         "stalled class loses its turns, and no other gains them. The totals weigh the classes by those shares.",
         "A message also touches one region and one page, at random. Their caches have the same ways, indexing and "
         "policy, and a message's misses follow one another in one slot.",
         *ConnectionCache.assumptions,
+    )
+    sources = (
+        *ConnectionCache.sources,
+        "csRNA (its abstract, and the authors' simulator at ncsg-group/csRNA)",
+        "CacheT (its abstract only)",
+        "Clio, ASPLOS 2022 (the latency curves)",
     )
     evidence = Evidence(
         "hardware",
@@ -113,17 +119,20 @@ class Rnic(ConnectionCache):
     fitting = dataclasses.replace(
         ConnectionCache.fitting,
         free=["peak_rate", "miss_penalty", "capacity"],
-        guess=_guess,
+        guess=guess_nic,
         prepare=as_rate_curve,
         fixed_because={"slots": "a rate curve cannot tell a long miss, overlapped, from a short one that blocks"},
     )
 
     @property
     def _design(self) -> Design:
-        further = np.count_nonzero((self.regions > 1) | (self.memory > self.page_size))
+        memory_caches_matter = np.count_nonzero((self.regions > 1) | (self.memory > self.page_size))
         penalties = t_miss if self.region_penalty is None else tR, t_miss if self.translation_penalty is None else tT
-        link = bool(np.count_nonzero(self.pcie_bandwidth < math.inf))
-        return Design("" if self.reorder_window is None else self.scheduler, link, penalties if further else ())
+        return Design(
+            scheduler=None if self.reorder_window is None else self.scheduler,
+            pcie_limit=bool(np.count_nonzero(self.pcie_bandwidth < math.inf)),
+            memory_penalties=penalties if memory_caches_matter else (),
+        )
 
     def check(self) -> None:
         super().check()
@@ -132,27 +141,27 @@ class Rnic(ConnectionCache):
 
     def formulas(self) -> Iterable[Formula]:
         if self._has_classes:
-            pipeline = pipeline_formulas.for_classes(self._design, self._pattern, self.middle_classes)
+            pipeline = for_classes(self._design, self._pattern, self.middle_classes)
         else:
             in_turn = self.trace is not None or self.access == "round_robin"
-            pipeline = pipeline_formulas.for_one_class(self._design, self._pattern, in_turn)
+            pipeline = for_one_class(self._design, self._pattern.hashed, in_turn)
         return [*super().formulas(), *pipeline]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         yield from super().caveats()
         design = self._design
-        overlapping = (self.reorder_window if design.scheduler else self.slots) > 1
+        overlapping = (self.slots if self.reorder_window is None else self.reorder_window) > 1
         if self.trace is not None or self.access == "round_robin":
-            yield overlapping, "misses come in runs here, which the closed form ignores; simulate for the rate"
+            yield overlapping, "misses come in runs here, which the prediction ignores; simulate for the rate"
         yield self.context_size / self.pcie_bandwidth > self.miss_penalty, "a context takes longer on PCIe than a miss"
-        if design.scheduler:
+        if self.reorder_window is not None:
             yield self.slots > 1, "the reorder window takes the place of the slots, which are not used"
             if design.scheduler == "in_order":
-                rough = (self.pcie_bandwidth < self.context_size * self.peak_rate) | bool(design.penalties)
+                rough = (self.pcie_bandwidth < self.context_size * self.peak_rate) | bool(design.memory_penalties)
                 yield overlapping & rough, "in order, with misses of unequal length, the rate may be off by 10%"
             else:
                 few = self.connections < 4 * self.reorder_window
-                often = (self.capacity < self.connections) | bool(design.penalties)
+                often = (self.capacity < self.connections) | bool(design.memory_penalties)
                 yield overlapping & few & often, "with so few connections, many wait behind their own misses; simulate"
         else:
             yield self.scheduler == "in_order", "the scheduler is not used without a reorder_window"
@@ -160,21 +169,34 @@ class Rnic(ConnectionCache):
     def tabulate(self) -> dict[str, pd.DataFrame]:
         tables = super().tabulate()
         if "classes" in tables:
-            for column, name in (("message_rate", "X"), ("latency", "L")):
-                tables["classes"][column] = self._by_class(name)[tables["classes"]["class"] - 1]
+            classes, ranks = class_symbols(self.middle_classes), tables["classes"]["class"] - 1
+            tables["classes"]["message_rate"] = self._values_of(classes.rates)[ranks]
+            tables["classes"]["latency"] = self._values_of(classes.latencies)[ranks]
         return tables
 
     def plan(self, length: int | None) -> Plan:
-        return pipeline_simulator.plan(self, length, self._further_caches())
+        return simulator.plan(self._nic_record(), length)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        if self._design == Design() and not self._has_classes:
-            return pipeline_simulator.play_plain(self, run)
-        return pipeline_simulator.play_design(self, run, self._further_caches())
+        return simulator.play(self._nic_record(), run)
 
-    def _further_caches(self) -> list[tuple[ConnectionCache, float]]:
-        """The caches of regions and of translations that have more than one thing to hold, and their penalties."""
-        caches = []
+    def _nic_record(self) -> Nic:
+        """What the simulator takes. The model must be at a single point."""
+        return Nic(
+            connection_cache=self._cache_record(),
+            memory_caches=list(self._memory_caches()),
+            peak_rate=float(self.peak_rate),
+            miss_penalty=float(self.miss_penalty),
+            slots=int(self.slots),
+            reorder_window=None if self.reorder_window is None else int(self.reorder_window),
+            scheduler=self.scheduler,
+            pcie_bandwidth=float(self.pcie_bandwidth),
+            context_size=float(self.context_size),
+            base_latency=float(self.base_latency),
+        )
+
+    def _memory_caches(self) -> Iterable[MemoryCache]:
+        """The caches of regions and of translations, if they have more than one thing to hold."""
         for name, count, capacity, penalty in (
             ("regions", self.regions, self.region_capacity, self.region_penalty),
             ("pages", math.ceil(self.memory / self.page_size), self.translation_capacity, self.translation_penalty),
@@ -183,5 +205,4 @@ class Rnic(ConnectionCache):
                 with located(f"too many {name} to simulate"):
                     cache = ConnectionCache(connections=count, capacity=capacity, ways=self.ways)
                 cache = cache.replace(indexing=self.indexing, policy=self.policy)
-                caches.append((cache, self.miss_penalty if penalty is None else penalty))
-        return caches
+                yield MemoryCache(cache._cache_record(), float(self.miss_penalty if penalty is None else penalty))

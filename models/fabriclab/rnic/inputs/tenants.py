@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ COLUMNS: dict[str, Parameter] = {
         False, "Whether the connections have strict priority", [False, True, "0", "1", "no", "yes"]
     ),
 }
+TenantScheduler = Literal["round_robin", "palos"]
+# The scheduler's levels. One is served only while those before it have nothing to send.
 URGENT, WEIGHTED, BACKGROUND = LEVELS = range(3)
 
 
@@ -32,7 +34,7 @@ def load_tenants(source: Any) -> pd.DataFrame:
     table = read_csv(source, COLUMNS) if is_file else pd.DataFrame(source) if isinstance(source, list) else source
     with in_file(source):
         if isinstance(table, pd.DataFrame):
-            table = _filled(table.assign(line=table.index if is_file else range(1, len(table) + 1)))
+            table = _with_defaults(table.assign(line=table.index if is_file else range(1, len(table) + 1)))
         table = load_table(table, COLUMNS, ["connections", "message_size"])
         weights = table.groupby("tenant")["weight"].transform("first")
         refuse_first(table, table["weight"] != weights, "{tenant} has another weight above; use connection_weight")
@@ -40,7 +42,7 @@ def load_tenants(source: Any) -> pd.DataFrame:
     return table[["tenant", *COLUMNS]].astype({"offered_rate": float}).assign(latency_class=urgent)
 
 
-def _filled(table: pd.DataFrame) -> pd.DataFrame:
+def _with_defaults(table: pd.DataFrame) -> pd.DataFrame:
     def column(name: str, defaults: Any) -> list[Any]:
         cells = table.get(name, [None] * len(table))
         return [default if is_blank(cell) else cell for cell, default in zip(cells, defaults, strict=True)]
@@ -60,7 +62,7 @@ def _filled(table: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """The rows as the scheduler sees them. Times are seconds of the NIC's."""
+    """The rows as the scheduler sees them. Times are how long the NIC is busy, in seconds."""
 
     tenant: Array  # numbered from 0
     connections: Array
@@ -110,7 +112,7 @@ class Workload:
         return self.round_time * weights / (of_tenants.sum() or 1)
 
     def wanting(self, shares: Array) -> Array:
-        """Whether each row asks for more than this."""
+        """Whether each row asks for more than that share of the NIC's time."""
         return shares < self.offered_rate * self.message_time * (1 - 1e-9)
 
     def fairness(self, shares: Array, wanting: Array) -> float:

@@ -1,10 +1,9 @@
-"""A user's trace of connection ids, and the depth of each of its requests in an LRU stack."""
+"""A user's trace of connection ids."""
 
 import os
 import re
 import weakref
 from decimal import Decimal
-from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fabriclab.core.errors import FabriclabError
-from fabriclab.core.parameters import Choice, Numeric, is_many
-from fabriclab.core.queueing import binomial_cdf
-from fabriclab.core.simulation import CHUNK
+from fabriclab.core.parameters import Choice, is_many
 from fabriclab.readers.csv import read_csv
 from fabriclab.readers.text import read_text
 
@@ -74,7 +71,7 @@ def _read(path: Any) -> Any:
 class Trace:
     """A trace with its connections numbered from 0, so that the numbers can index an array."""
 
-    _analysed: ClassVar[dict[int, "Trace"]] = {}
+    _by_table: ClassVar[dict[int, "Trace"]] = {}
 
     def __init__(self, ids: NDArray[np.int64]) -> None:
         self.ids: NDArray[np.int64]
@@ -84,39 +81,8 @@ class Trace:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Trace":
-        """One analysis for as long as the table lives, however many models share it."""
-        if id(table) not in cls._analysed:
-            cls._analysed[id(table)] = cls(table["connection"].to_numpy())
-            weakref.finalize(table, cls._analysed.pop, id(table), None)
-        return cls._analysed[id(table)]
-
-    @cached_property
-    def hit_ratios(self) -> NDArray[np.float64]:
-        """Element c is fully associative LRU's hit ratio at capacity c."""
-        return self._hit_ratios(self.requests)
-
-    def miss_ratio(self, capacity: Numeric) -> Numeric:
-        return 1 - np.interp(capacity, np.arange(len(self.hit_ratios)), self.hit_ratios)
-
-    def miss_ratio_hashed(self, capacity: Numeric, ways: Numeric) -> Numeric:
-        shares = np.diff(self.hit_ratios)
-        above = np.flatnonzero(shares)
-        return np.vectorize(lambda c, w: 1 - shares[above] @ binomial_cdf.numeric(w - 1, above, w / c))(capacity, ways)
-
-    def miss_ratio_modulo(self, sets: Numeric, ways: Numeric) -> Numeric:
-        @cache
-        def by_depth(sets: int) -> NDArray[np.float64]:
-            # Played one set after another, a request's depth counts only the connections of its own set.
-            return self._hit_ratios(self.requests[np.argsort((self.ids % sets)[self.requests], kind="stable")])
-
-        return np.vectorize(lambda s, w: 1 - by_depth(int(s))[: int(w) + 1][-1])(sets, ways)
-
-    def _hit_ratios(self, requests: NDArray[np.uint32]) -> NDArray[np.float64]:
-        from fabriclab.rnic.kernels.cache import count_depths
-
-        last_seen, tree = np.zeros(len(self.ids), np.int64), np.zeros(len(requests) + 1, np.int32)
-        counts = np.zeros(len(self.ids) + 1, np.int64)
-        for start in range(0, len(requests), CHUNK):
-            count_depths(requests, start, min(start + CHUNK, len(requests)), last_seen, tree, counts)
-        distinct, counts[0] = counts[0], 0
-        return np.cumsum(counts[: distinct + 1]) / len(requests)
+        """The same object for as long as the table lives, however many models share it."""
+        if id(table) not in cls._by_table:
+            cls._by_table[id(table)] = cls(table["connection"].to_numpy())
+            weakref.finalize(table, cls._by_table.pop, id(table), None)
+        return cls._by_table[id(table)]

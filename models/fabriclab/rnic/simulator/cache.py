@@ -2,22 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import CHUNK, Plan, Run
-from fabriclab.rnic.inputs.trace import Trace
-
-if TYPE_CHECKING:
-    from fabriclab.rnic.cache import ConnectionCache
-
-Array = NDArray[Any]
+from fabriclab.rnic.inputs.cache import Cache, class_table
 
 
-def classes(cache: "ConnectionCache") -> tuple[Array, Array]:
+def classes(cache: Cache) -> tuple[Array, Array]:
     """Each priority class's connections and its share of the turns, the highest first."""
     if not cache.priority_connections:
         return np.array([cache.connections]), np.ones(1)
@@ -28,39 +21,40 @@ def classes(cache: "ConnectionCache") -> tuple[Array, Array]:
     return sizes, np.append(cache.priority_share, (1 - cache.priority_share) * sizes[1:] / sizes[1:].sum())
 
 
-def _warm_up(cache: "ConnectionCache") -> int:
+def _warm_up(cache: Cache) -> int:
     """Requests enough to fill the cache and replace its entries several times over."""
     if cache.access == "round_robin":
         return cache.connections * (60 if cache.policy == "random" else 2)
     held = min(cache.capacity, cache.connections)
     if cache.access == "uniform":
         return min(14 * cache.connections, 42 * held)
-    # Requests between two for the coldest connection that might be cached. Far colder ones cannot move the ratio.
+    # How many requests pass between two of the least popular connection that might be cached.
+    # Far less popular ones cannot move the ratio.
     ranks = np.geomspace(1, cache.connections + 1, 200)
     rarity = np.sum(np.diff(ranks) * (ranks[:-1] / held) ** -cache.zipf_alpha)
     return int(min(14 * rarity, 300 * held + 100_000))
 
 
-def plan(cache: "ConnectionCache", length: int | None) -> Plan:
+def plan(cache: Cache, length: int | None) -> Plan:
     hashed = cache.indexing == "hashed" and cache.ways < cache.capacity
     if cache.trace is not None:
-        length = min(length or len(cache.trace), len(cache.trace))
+        length = min(length or len(cache.trace.requests), len(cache.trace.requests))
         random = hashed or cache.policy == "random"
         return Plan(length, length, 24 * (cache.capacity + length), replications=10 if random else 1)
-    # The luck of the hash outweighs that of the requests, so hashed sets get many short runs.
+    # Results vary more from hash to hash than with the requests, so hashed sets get many short runs.
     sizes, shares = classes(cache)
     length = length or max(50_000 if hashed else 500_000, int(min(1000 / shares[shares > 0].min(), 2e6)))
     if cache.access == "round_robin":
         length = math.ceil(length / cache.connections) * cache.connections
-    events = sum(_warm_up(cache.relaxed({"connections": int(size)})) for size in sizes if size) + length
-    memory = 24 * cache.capacity + (48 if cache.access == "zipf" else 24) * cache.connections
+    events = sum(_warm_up(cache._replace(connections=int(size))) for size in sizes if size) + length
+    memory: float = 24 * cache.capacity + (48 if cache.access == "zipf" else 24) * cache.connections
     if cache.priority_connections:
         memory += (16 * len(sizes) + 24) * cache.capacity / min(cache.ways, cache.capacity) + 8 * cache.connections
     replications = int(np.clip(1e7 / (events + cache.connections), 10, 100)) if hashed else 10
     return Plan(length, events, memory, replications)
 
 
-def empty_cache(cache: "ConnectionCache", ids: Array, rng: np.random.Generator) -> Callable[[Array], Array]:
+def empty_cache(cache: Cache, ids: Array, rng: np.random.Generator) -> Callable[[Array], Array]:
     """A function that looks requests up and says which missed. A request is a position in `ids`."""
     from fabriclab.rnic.kernels import cache as kernels
 
@@ -73,7 +67,7 @@ def empty_cache(cache: "ConnectionCache", ids: Array, rng: np.random.Generator) 
         connections["head"][:-1] = rng.integers(capacity, size=len(ids)) // ways if hashed else ids % sets
     entries = kernels.empty_sets(sets, ways, capacity, len(ids))
     if cache.priority_connections:
-        return _ranked(cache, entries, connections, sets, ways, rng)
+        return _with_priorities(cache, entries, connections, sets, ways, rng)
 
     def look_up(requests: Array) -> Array:
         if cache.policy == "lru":
@@ -84,10 +78,10 @@ def empty_cache(cache: "ConnectionCache", ids: Array, rng: np.random.Generator) 
     return look_up
 
 
-def _ranked(
-    cache: "ConnectionCache", entries: Array, connections: Array, sets: int, ways: int, rng: np.random.Generator
+def _with_priorities(
+    cache: Cache, entries: Array, connections: Array, sets: int, ways: int, rng: np.random.Generator
 ) -> Callable[[Array], Array]:
-    """The same with priorities. A set gets an empty ring for each class; its own keeps the unused entries."""
+    """The look-up of a cache with priorities. A set has a ring for each class, and one of unused entries."""
     from fabriclab.rnic.kernels.designs import look_up_ranked
 
     sizes, _ = classes(cache)
@@ -99,8 +93,8 @@ def _ranked(
     return lambda requests: look_up_ranked(*state, requests, rng)
 
 
-def _requests(cache: "ConnectionCache", rng: np.random.Generator) -> Callable[[int], Array]:
-    """A function that gives the next so many requests."""
+def _requests(cache: Cache, rng: np.random.Generator) -> Callable[[int], Array]:
+    """A function that gives the next `count` requests."""
     from fabriclab.rnic.kernels import cache as kernels
 
     if cache.access == "uniform":
@@ -120,13 +114,13 @@ def _requests(cache: "ConnectionCache", rng: np.random.Generator) -> Callable[[i
     return in_turn
 
 
-def _warm_classes(cache: "ConnectionCache", look_up: Callable[[Array], Array], run: Run) -> Callable[[int], Array]:
-    """Warm the cache with each class in turn. Returns a function that gives the next so many requests of them all."""
+def _warm_classes(cache: Cache, look_up: Callable[[Array], Array], run: Run) -> Callable[[int], Array]:
+    """Warm the cache with each class in turn. Returns a function that gives the next `count` requests of any class."""
     sizes, shares = classes(cache)
     draws = {}
     for rank, (first, size) in enumerate(zip(np.cumsum(sizes) - sizes, sizes, strict=True)):
         if size:
-            alone = cache.relaxed({"connections": int(size)})
+            alone = cache._replace(connections=int(size))
             draws[rank] = np.uint32(first), _requests(alone, run.rng)
             # A rare connection of a high class holds its entry for ever once it has sent, so all send once.
             look_up(np.arange(first, first + size, dtype=np.uint32))
@@ -142,10 +136,9 @@ def _warm_classes(cache: "ConnectionCache", look_up: Callable[[Array], Array], r
     return mixed
 
 
-def lookups(cache: "ConnectionCache", run: Run) -> Iterator[tuple[Array, Array]]:
+def lookups(cache: Cache, run: Run) -> Iterator[tuple[Array, Array]]:
     """The counted requests and whether each missed, a chunk at a time. A trace counts from a cold cache."""
-    if cache.trace is not None:
-        trace = Trace.of(cache.trace)
+    if (trace := cache.trace) is not None:
         look_up = empty_cache(cache, trace.ids, run.rng)
         for chunk, count in enumerate(run.chunks(run.length)):
             yield (requests := trace.requests[chunk * CHUNK :][:count]), look_up(requests)
@@ -164,7 +157,7 @@ def lookups(cache: "ConnectionCache", run: Run) -> Iterator[tuple[Array, Array]]
 class Tally:
     """Each class's messages and misses."""
 
-    def __init__(self, cache: "ConnectionCache") -> None:
+    def __init__(self, cache: Cache) -> None:
         self.sizes, self.shares = classes(cache)
         self.messages, self._misses = np.zeros((2, len(self.sizes)))
 
@@ -184,12 +177,7 @@ class Tally:
         return ratios(self._misses.sum(), run) | {"priority_hit_ratio": hits[0]}
 
 
-def class_table(sizes: Any, **columns: Any) -> pd.DataFrame:
-    table = pd.DataFrame({"class": np.arange(1, len(sizes) + 1), "connections": np.array(sizes, int), **columns})
-    return table[table["connections"] > 0].reset_index(drop=True)
-
-
-def play_cache(cache: "ConnectionCache", run: Run) -> dict[str, float]:
+def play(cache: Cache, run: Run) -> dict[str, float]:
     if not cache.priority_connections:
         return ratios(sum(int(np.count_nonzero(missed)) for _, missed in lookups(cache, run)), run)
     tally = Tally(cache)

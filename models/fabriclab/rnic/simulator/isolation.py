@@ -9,7 +9,7 @@ from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine.histogram import Histogram
 from fabriclab.rnic.inputs.tenants import LEVELS, WEIGHTED, Workload
 
-_STEPS = 2**18
+_STEPS = 2**18  # in one call of the kernel
 
 
 def _turns(work: Workload) -> Array:
@@ -19,7 +19,7 @@ def _turns(work: Workload) -> Array:
     return np.where(work.level == WEIGHTED, chunks, work.connections * work.message_time / work.packets)
 
 
-def _round(work: Workload) -> float:
+def _round_time(work: Workload) -> float:
     return float(_turns(work).sum())
 
 
@@ -29,13 +29,13 @@ def plan(work: Workload, length: int | None) -> Plan:
     # A step sends a packet, or ends a turn.
     steps = np.maximum(work.packets / work.message_time, work.connections / turns)
     offered = np.minimum(work.offered_rate * work.message_time, 1) * steps
-    a_round = _round(work) * (offered[~backlogged].sum() + _mean(steps[backlogged], turns[backlogged]))
+    steps_a_round = _round_time(work) * (offered[~backlogged].sum() + _mean(steps[backlogged], turns[backlogged]))
     for_messages = np.where(backlogged, 8 * work.connections * work.message_time / turns, 0)
-    wanted = max(2000, for_messages.max(), 4000 / work.offered_rate.min() / _round(work))
-    length = length or math.ceil(max(10, min(wanted, 4e6 / a_round)))
-    replications = 1 if backlogged.all() else 6 if length * a_round < 2e7 and work.connections.sum() < 2e5 else 2
+    wanted = max(2000, for_messages.max(), 4000 / work.offered_rate.min() / _round_time(work))
+    length = length or math.ceil(max(10, min(wanted, 4e6 / steps_a_round)))
+    replications = 1 if backlogged.all() else 6 if length * steps_a_round < 2e7 and work.connections.sum() < 2e5 else 2
     memory = 100 * work.connections.sum() + 1e5 * len(turns)
-    return Plan(length, 1.2 * length * a_round, memory, replications)
+    return Plan(length, 1.2 * length * steps_a_round, memory, replications)
 
 
 def _mean(values: Array, weights: Array) -> float:
@@ -68,7 +68,7 @@ def play(work: Workload, run: Run) -> tuple[Array, Array, Array]:
     now, histograms, timed = 0.0, [Histogram() for _ in rows], np.zeros(len(rows), bool)
     for counted, rounds in ((False, math.ceil(run.length / 5)), (True, run.length)):
         start, rows["busy"] = now, 0
-        while now < (until := start + rounds * _round(work)):
+        while now < (until := start + rounds * _round_time(work)):
             now, senders, latencies = kernels.transmit(now, until, _STEPS, *state)
             run.report(_STEPS)
             for row in np.flatnonzero(np.bincount(senders)) if counted else ():

@@ -1,62 +1,64 @@
 """The pipeline that waits on real caches' misses."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fabriclab.core.simulation import Plan, Run
-from fabriclab.rnic.cache import ConnectionCache
-from fabriclab.rnic.inputs.trace import Trace
-from fabriclab.rnic.simulator import cache as simulator
-
-if TYPE_CHECKING:
-    from fabriclab.rnic.rnic import Rnic
-
-# The caches that a message touches after that of connections, each with its penalty.
-Further = Sequence[tuple[ConnectionCache, float]]
+from fabriclab.rnic.inputs.pipeline import Nic
+from fabriclab.rnic.simulator import cache as cache_simulator
 
 
-def plan(nic: "Rnic", length: int | None, further: Further) -> Plan:
-    plan = simulator.plan(nic, length)
-    for cache, _ in further:
-        its = simulator.plan(cache, plan.length)
+def plan(nic: Nic, length: int | None) -> Plan:
+    plan = cache_simulator.plan(nic.connection_cache, length)
+    for each in nic.memory_caches:
+        its = cache_simulator.plan(each.cache, plan.length)
         runs = max(plan.replications, 10)
         plan = Plan(plan.length, plan.events + its.events, plan.memory + its.memory, runs)
-    places = len(simulator.classes(nic)[0]) * (nic.reorder_window or nic.slots)
-    return plan._replace(memory=plan.memory + 16 * places + 8 * nic.connections * bool(nic.reorder_window))
+    sizes, _ = cache_simulator.classes(nic.connection_cache)
+    places = len(sizes) * (nic.reorder_window or nic.slots)
+    queues = nic.connection_cache.connections if nic.reorder_window else 0
+    return plan._replace(memory=plan.memory + 16 * places + 8 * queues)
 
 
-def play_plain(nic: "Rnic", run: Run) -> dict[str, float]:
+def play(nic: Nic, run: Run) -> dict[str, float]:
+    pcie_limit, has_classes = math.isfinite(nic.pcie_bandwidth), nic.connection_cache.priority_connections > 0
+    if nic.reorder_window or nic.memory_caches or pcie_limit or has_classes:
+        return _play_any_design(nic, run)
+    return _play_slots_only(nic, run)
+
+
+def _play_slots_only(nic: Nic, run: Run) -> dict[str, float]:
+    """All misses last equally long and end in order, which allows a faster kernel."""
     from fabriclab.rnic.kernels.cache import PIPELINE, serve
 
     state, slots_free_at = np.zeros(1, PIPELINE), np.zeros(nic.slots)
     missed, latencies = 0, 0.0
-    for _, chunk in simulator.lookups(nic, run):
+    for _, chunk in cache_simulator.lookups(nic.connection_cache, run):
         missed += int(np.count_nonzero(chunk))
         latencies += serve(state, slots_free_at, chunk, nic.miss_penalty * nic.peak_rate)
     rate = nic.peak_rate * run.length / state["now"][0]
-    return simulator.ratios(missed, run) | {
+    return cache_simulator.ratios(missed, run) | {
         "message_rate": rate,
         "latency": latencies / run.length / nic.peak_rate + nic.base_latency,
         "priority_message_rate": rate,
     }
 
 
-def play_design(nic: "Rnic", run: Run, further: Further) -> dict[str, float]:
+def _play_any_design(nic: Nic, run: Run) -> dict[str, float]:
     """Each class has a clock of its own, on which the other classes' turns pass without a stall."""
     from fabriclab.rnic.kernels.designs import CLOCKS, serve_in_window
     from fabriclab.rnic.kernels.heap import DUE
 
-    tally = simulator.Tally(nic)
+    tally = cache_simulator.Tally(nic.connection_cache)
     clocks = np.zeros((len(tally.sizes), 1), CLOCKS)
     waiting = np.zeros((len(tally.sizes), (nic.reorder_window or nic.slots) + 1), DUE)
-    connections = nic.connections if nic.trace is None else len(Trace.of(nic.trace).ids)
+    trace = nic.connection_cache.trace
+    connections = nic.connection_cache.connections if trace is None else len(trace.ids)
     done_at = np.zeros(connections if nic.reorder_window else 0)
     one_queue = nic.reorder_window and nic.scheduler == "in_order"
-    others = [(simulator.lookups(cache, run), penalty) for cache, penalty in further]
-    for requests, missed in simulator.lookups(nic, run):
+    others = [(cache_simulator.lookups(each.cache, run), each.miss_penalty) for each in nic.memory_caches]
+    for requests, missed in cache_simulator.lookups(nic.connection_cache, run):
         delays = (missed * nic.miss_penalty + sum(next(each)[1] * penalty for each, penalty in others)) * nic.peak_rate
         ranks = tally.add(requests, missed)
         for rank in np.flatnonzero(tally.shares):

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, lambertw
 
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.queueing import binomial_pmf
 
-_EXACT_ROOM = 64
+_EXACT_ROOM = 64  # the largest cache for which the Stirling numbers are tabulated
+_SET_GROUPS = 48  # the groups into which the fuller sets are split, and the emptier ones too
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
 
-def _in_blocks(size: int) -> Callable[[Callable[..., Numeric]], Callable[..., Numeric]]:
+def _in_blocks(size: int) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """Decorator: hand the points over as columns, `size` at a time, which bounds the memory of sums along rows."""
 
-    def decorate(function: Callable[..., Numeric]) -> Callable[..., Numeric]:
+    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
         @wraps(function)
-        def blockwise(*arrays: Numeric, **options: Any) -> Numeric:
-            arrays = np.broadcast_arrays(*arrays)
+        def blockwise(*values: Numeric, **options: bool) -> Array:
+            arrays = np.broadcast_arrays(*values)
             columns = [np.reshape(array, (-1, 1)) for array in arrays]
             starts = range(0, len(columns[0]), size)
             blocks = [function(*(column[at : at + size] for column in columns), **options) for at in starts]
@@ -35,7 +35,7 @@ def _in_blocks(size: int) -> Callable[[Callable[..., Numeric]], Callable[..., Nu
 
 
 @cache
-def _stirling_miss_ratios() -> Numeric:
+def _stirling_miss_ratios() -> Array:
     """Element [n, c] is c S(n-1, c) / S(n, c), with S the Stirling numbers of the second kind."""
     room = np.arange(_EXACT_ROOM + 1)
     logs = np.full((16 * _EXACT_ROOM + 1, len(room)), -np.inf)
@@ -48,7 +48,7 @@ def _stirling_miss_ratios() -> Numeric:
     return ratios
 
 
-def random_in_turn(connections: Numeric, room: Numeric) -> Numeric:
+def random_in_turn(connections: Numeric, room: Numeric) -> Array:
     """Exact for a small cache. For a large one the ratio tends to the root of 1 - m = exp(-m N / C)."""
     table = _stirling_miss_ratios()
     exact = table[
@@ -61,8 +61,14 @@ def random_in_turn(connections: Numeric, room: Numeric) -> Numeric:
     return ratios
 
 
+def random_in_turn_modulo(share_in_fuller_sets: Numeric, fewest: Numeric, ways: Numeric) -> Array:
+    """Each set has the `fewest` connections, or one more."""
+    in_fuller, in_others = random_in_turn(fewest + 1, ways), random_in_turn(fewest, ways)
+    return share_in_fuller_sets * in_fuller + (1 - share_in_fuller_sets) * in_others
+
+
 @_in_blocks(4096)
-def random_in_turn_hashed(connections: Numeric, capacity: Numeric, ways: Numeric) -> Numeric:
+def random_in_turn_hashed(connections: Array, capacity: Array, ways: Array) -> Array:
     chance = ways / capacity
     mean = (connections - 1) * chance
     spread = 7 * np.sqrt(mean * (1 - chance)) + 7
@@ -74,7 +80,7 @@ def random_in_turn_hashed(connections: Numeric, capacity: Numeric, ways: Numeric
 # Zipf access
 
 
-def _groups(count: Numeric, groups: int) -> tuple[Numeric, Numeric]:
+def _groups(count: Array, groups: int) -> tuple[Array, Array]:
     """Split 0 .. count - 1 into groups that widen geometrically from single members: each one's start and size."""
     single = np.arange(groups + 1.0)
     edges = np.minimum(np.maximum(single, np.floor((count + 1) ** (single / groups) - 1 + 1e-6)), count)
@@ -82,14 +88,14 @@ def _groups(count: Numeric, groups: int) -> tuple[Numeric, Numeric]:
     return edges[..., :-1], np.diff(edges)
 
 
-def _popularity(first: Numeric, step: Numeric, sizes: Numeric, alpha: Numeric) -> Numeric:
+def _popularity(first: Array, step: Numeric, sizes: Array, alpha: Numeric) -> Array:
     """The mean of rank^-alpha over groups of ranks first, first + step, ..., by their mean and variance."""
     middle = first + step * (sizes - 1) / 2
     variance = step**2 * (sizes**2 - 1) / 12
     return np.where(sizes > 0, middle**-alpha * (1 + alpha * (alpha + 1) / 2 * variance / middle**2), 1)
 
 
-def _che(weights: Numeric, sizes: Numeric, room: Numeric, lru: bool) -> tuple[Numeric, Numeric]:
+def _che(weights: Array, sizes: Array, room: Array, lru: bool) -> tuple[Array, Array]:
     """The characteristic time of one set, and each group's chance to be absent. The groups lie along the last axis."""
     overfull = room < sizes.sum(axis=-1, keepdims=True)
     time = room / np.maximum(np.sum(weights * sizes, axis=-1, keepdims=True), 1e-300)
@@ -105,12 +111,12 @@ def _che(weights: Numeric, sizes: Numeric, room: Numeric, lru: bool) -> tuple[Nu
     return time, absent * overfull
 
 
-def _che_flow(weights: Numeric, sizes: Numeric, room: Numeric, lru: bool) -> Numeric:
-    """The total weight that misses in one set."""
+def _che_misses(weights: Array, sizes: Array, room: Array, lru: bool) -> Array:
+    """The total weight of the requests that miss in one set, by Che's approximation."""
     return np.sum(sizes * weights * _che(weights, sizes, room, lru)[1], axis=-1)
 
 
-def _product_form_flow(weights: Numeric, sizes: Numeric, room: Numeric) -> Numeric:
+def _product_form_misses(weights: Array, sizes: Array, room: Array) -> Array:
     """The same under FIFO or random eviction, exactly: (w + 1) e(w + 1) / e(w), in elementary symmetric polynomials.
 
     Scaled by Che's time, e(k) is the chance that k are present if each is so independently, which a transform gives.
@@ -126,39 +132,39 @@ def _product_form_flow(weights: Numeric, sizes: Numeric, room: Numeric) -> Numer
     return np.where(absent.any(axis=-1, keepdims=True), (room + 1) * one_over / (full * time), 0)[..., 0]
 
 
-def _set_flow(weights: Numeric, sizes: Numeric, room: Numeric, lru: bool) -> Numeric:
-    """Che's form is poor for a small set, except under LRU. With one entry, all policies are one."""
+def _set_misses(weights: Array, sizes: Array, room: Array, lru: bool) -> Array:
+    """Che's form is poor for a small set, except under LRU. With one entry, all policies are the same."""
     if lru and np.all(room > 1):
-        return _che_flow(weights, sizes, room, lru)
-    exact = _product_form_flow(weights, sizes, np.rint(room))
-    return np.where(room[..., 0] > 1, _che_flow(weights, sizes, room, lru), exact) if lru else exact
+        return _che_misses(weights, sizes, room, lru)
+    exact = _product_form_misses(weights, sizes, np.rint(room))
+    return np.where(room[..., 0] > 1, _che_misses(weights, sizes, room, lru), exact) if lru else exact
 
 
 @_in_blocks(256)
-def zipf(connections: Numeric, capacity: Numeric, alpha: Numeric, *, lru: bool) -> Numeric:
+def zipf(connections: Array, capacity: Array, alpha: Array, *, lru: bool) -> Array:
     starts, sizes = _groups(connections, 200)
     weights = _popularity(starts + 1, 1, sizes, alpha)
-    return _che_flow(weights, sizes, capacity, lru) / np.sum(weights * sizes, axis=-1)
+    return _che_misses(weights, sizes, capacity, lru) / np.sum(weights * sizes, axis=-1)
 
 
 @_in_blocks(16)
-def zipf_modulo(connections: Numeric, sets: Numeric, ways: Numeric, alpha: Numeric, *, lru: bool) -> Numeric:
+def zipf_modulo(connections: Array, sets: Array, ways: Array, alpha: Array, *, lru: bool) -> Array:
     """Set s holds the ranks s + 1, s + 1 + sets, and so on. The first few sets have one member more than the rest."""
     fewest, fuller = np.divmod(connections, sets)
-    (starts, counts), (later, later_counts) = _groups(fuller, 48), _groups(sets - fuller, 48)
-    members = (fewest + np.repeat([1, 0], 48))[..., None]
+    (starts, counts), (later, later_counts) = _groups(fuller, _SET_GROUPS), _groups(sets - fuller, _SET_GROUPS)
+    members = (fewest + np.repeat([1, 0], _SET_GROUPS))[..., None]
     starts, counts = np.concatenate([starts, later + fuller], axis=1), np.concatenate([counts, later_counts], axis=1)
     sets, ways, alpha = sets[..., None], ways[..., None], alpha[..., None]
     top_rank = 1 / _popularity(starts[..., None] + 1, 1, counts[..., None], 1)
     places, sizes = _groups(members, 64)
     weights = _popularity(top_rank + places * sets, sets, sizes, alpha)
-    missing = _set_flow(weights, sizes, ways, lru)
+    missing = _set_misses(weights, sizes, ways, lru)
     return np.sum(counts * missing, axis=1) / np.sum(counts * np.sum(weights * sizes, axis=-1), axis=1)
 
 
 @_in_blocks(16)
-def zipf_hashed(connections: Numeric, capacity: Numeric, ways: Numeric, alpha: Numeric, *, lru: bool) -> Numeric:
-    """Exact in form for LRU (A. J. Smith, IEEE TSE 4, 1978). The other policies part from LRU as the ways grow."""
+def zipf_hashed(connections: Array, capacity: Array, ways: Array, alpha: Array, *, lru: bool) -> Array:
+    """Smith's mixture for LRU (IEEE TSE 4, 1978). The other policies differ more from LRU as the ways grow."""
     chance = ways / capacity
     # The depth of the set's w-th other member is negative binomial; a gamma of that mean and variance stands in.
     depths = gammaincinv(ways / (1 - chance), (_NODES + 1) / 2) * (1 - chance) / chance

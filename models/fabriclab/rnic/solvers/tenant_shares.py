@@ -7,7 +7,7 @@ from fabriclab.rnic.inputs.tenants import LEVELS, WEIGHTED, Workload
 
 
 def _fill(room: float, demands: Array, weights: Array) -> Array:
-    """Weighted max-min fairness: each gets its demand, or its weight's part of what the more modest leave."""
+    """Weighted max-min fairness: each gets its demand, or its weight's part of what smaller demands leave."""
     order = np.argsort(demands / weights)
     before = np.append(0, np.cumsum(np.minimum(demands[order], room))[:-1])
     level = np.max((room - before) / np.cumsum(weights[order][::-1])[::-1])
