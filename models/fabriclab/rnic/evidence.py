@@ -1,13 +1,15 @@
 """How the RNIC models compare with simulation, outside tables and papers' claims."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fabriclab.readers.measurements import dataset
 from fabriclab.rnic.isolation import RnicIsolation
 from fabriclab.rnic.rnic import Rnic
-from fabriclab.study.evidence import ALL, HARDWARE, MEDIAN, Between, Claim, Row, Trial, Within, published
+from fabriclab.study.evidence import ALL, HARDWARE, MEDIAN, OWN, Between, Claim, Row, Trial, Within, published, relative
 from fabriclab.study.fitting.fit import fit
 from fabriclab.study.sweep import sweep
 
@@ -26,18 +28,80 @@ def rnic(trial: Trial) -> Iterator[Row]:
     yield from trial.against_simulation("windows and classes", cases, {"message_rate": Within(0.05)}, length=100_000)
     fits = (fit(Rnic, curve) for curve in trial.groups(dataset("rnic_rate"), "curve"))
     yield trial.left_out("message_rate", "ConnectX and Connect-IB", fits, Within(0.02, MEDIAN))
+    if not trial.quick:
+        cases = trial.drawn(
+            30, **shared, slots=Between(1, 16), regions=Between(1000, 50_000), memory=Between(2**25, 2**30)
+        )
+        bounds = {"message_rate": Within(0.05), "latency": Within(0.2)}
+        yield from trial.against_simulation("three caches", cases, bounds, length=100_000)
+        yield from _latency_fits(trial)
+
+
+def _latency_fits(trial: Trial) -> Iterator[Row]:
+    """Each of Clio's curves outgrows one cache, whose capacity and penalty are fitted."""
+    curves = dataset("rnic_latency_by_working_set")
+    for resource, parameter, size_of_one, free in (
+        ("QP", "connections", 1, ["capacity", "miss_penalty"]),
+        ("MR", "regions", 1, ["region_capacity", "region_penalty"]),
+        ("PTE", "memory", 4096, ["translation_capacity", "translation_penalty"]),
+    ):
+        fixed: dict[str, Any] = {} if resource == "QP" else {"capacity": 10**6, "miss_penalty": 0}
+        tables = (
+            pd.DataFrame(
+                {"connections": 1, parameter: size_of_one * rows["n_objects"], "latency": rows["latency_us"] * 1e-6}
+            )
+            for rows in trial.groups(curves[curves["resource"] == resource], "curve")
+        )
+        fits = (fit(Rnic, table, free=[*free, "base_latency"], peak_rate=40e6, **fixed) for table in tables)
+        yield trial.left_out("latency", f"Clio's curves against {parameter}", fits, Within(0.15, MEDIAN), inner=False)
 
 
 def rnic_isolation(trial: Trial) -> Iterator[Row]:
-    habits = {"connections": Between(1, 32), "message_size": Between(32, 2**18)}
-    others = {f"other_{name}": values for name, values in habits.items()}
-    cases = trial.drawn(60, scheduler=["round_robin", "palos"], **habits, **others)
+    traffic = {"connections": Between(1, 32), "message_size": Between(32, 2**18)}
+    others = {f"other_{name}": values for name, values in traffic.items()}
+    cases = trial.drawn(60, scheduler=["round_robin", "palos"], **traffic, **others)
     yield from trial.against_simulation("backlogged tenants", cases, {"share": Within(0.02)})
     cases["offered_rate"] = 0.3 * sweep(RnicIsolation(), cases)["message_rate"]
     yield from trial.against_simulation("a Poisson tenant", cases, {"tail_latency": Within(0.2)})
     sizes = dataset("rnic_isolation_by_size")
     errors = abs(RnicIsolation(message_size=sizes["small_msg_bytes"]).predict().share - sizes["small_frac_of_peak"])
     yield Row("share", "closed form", "ConnectX-5", HARDWARE, False, errors, Within(0.05, MEDIAN))
+    if not trial.quick:
+        backlogged = sweep(RnicIsolation(), cases.drop(columns="offered_rate"))
+        cases["other_offered_rate"] = 0.3 * backlogged["other_bandwidth"] / cases["other_message_size"]
+        bounds = {"tail_latency": Within(0.2, MEDIAN)}
+        yield from trial.against_simulation("two Poisson tenants", cases.head(30), bounds)
+        yield _palos_keeps_the_share()
+        yield from _beside_large_flows(sizes)
+
+
+def _palos_keeps_the_share() -> Row:
+    """With equal weights a tenant gets half of the time, whatever its backlogged neighbour sends."""
+    table = sweep(
+        RnicIsolation(scheduler="palos"),
+        method="simulate",
+        message_size=[64, 65_536],
+        other_connections=[1, 7, 64, 1000],
+        other_message_size=[16, 1000, 5000, 2**21],
+    )
+    return Row("share", "simulation", "one half under Palos", OWN, False, abs(table["share"] - 0.5), Within(0.001, ALL))
+
+
+def _beside_large_flows(sizes: pd.DataFrame) -> Iterator[Row]:
+    flows = dataset("rnic_isolation_by_flows")
+    # The table has ratios to the case of one large flow, whose measured share is in the table by size.
+    beside_one = sizes.query("small_msg_bytes == 64")["small_frac_of_peak"].iloc[0]
+    share = RnicIsolation(other_connections=flows["n_large_flows"]).predict().share
+    errors = abs(share - beside_one * flows["small_rate_rel_to_one_large"])
+    against = "ConnectX-5 beside large flows"
+    yield Row("share", "closed form", against, HARDWARE, False, errors, Within(0.05, MEDIAN))
+
+    light = RnicIsolation(connections=1, offered_rate="1 kop/s", base_latency="1 us")
+    for statistic, rows in dataset("rnic_isolation_latency").query("kind == 'hardware'").groupby("statistic"):
+        metric = "median_latency" if statistic == "median" else "tail_latency"
+        predicted = light.replace(other_connections=rows["n_large_flows"]).predict()[metric]
+        errors = relative(predicted, rows["small_latency_us"] * 1e-6)
+        yield Row(metric, "closed form", against, HARDWARE, False, errors, Within(0.3, MEDIAN))
 
 
 def rnic_claims(quick: bool) -> Iterator[Claim]:
@@ -50,7 +114,7 @@ def rnic_claims(quick: bool) -> Iterator[Claim]:
         "ScalaRNIC",
         "the high class's hit ratio",
         100,
-        100 * scala.priority_hit_ratio,
+        100 * float(scala.priority_hit_ratio),
         "percent",
         "while it fits the cache",
         "paper abstract",
@@ -59,7 +123,7 @@ def rnic_claims(quick: bool) -> Iterator[Claim]:
 
 def rnic_isolation_claims(quick: bool) -> Iterator[Claim]:
     light = RnicIsolation(scheduler="palos", latency_class=True, connections=1, offered_rate=1e3, base_latency=1e-6)
-    alone, beside = light.replace(other_connections=[0, 16]).predict().median_latency
+    alone, beside = (float(light.replace(other_connections=count).predict().median_latency) for count in (0, 16))
     theirs = (
         dataset("rnic_isolation_latency")
         .query("kind == 'simulated' and statistic == 'median'")
