@@ -162,7 +162,10 @@ def test_the_finished_rows_outlive_an_error():
     ("lack", "message"),
     [
         (lambda patch: patch.setitem(sys.modules, "fabriclab", None), "cannot load the work .*fabriclab"),
-        (lambda patch: patch.setattr(fl, "__version__", "0.0.1"), "has fabriclab 0.0.1; install"),
+        (
+            lambda patch: patch.setattr("importlib.metadata.version", lambda name: "0.0.1"),
+            "has fabriclab 0.0.1; install",
+        ),
     ],
 )
 def test_a_worker_without_our_fabriclab_is_named(monkeypatch, lack, message):

@@ -148,7 +148,7 @@ class Formula:
         return f"{self.meaning}:\n\n$${self.latex()}$$"
 
     def __repr__(self) -> str:
-        equations = ", ".join(f"{equation.lhs} = {equation.rhs}" for equation in self.equations())
+        equations = ", ".join(f"{each.lhs} {each.rel_op.replace('==', '=')} {each.rhs}" for each in self.equations())
         equations = equations or f"{self.symbol}: {self.meaning}"
         return equations if self.where is sp.true else f"{equations}  if {self.where}"
 

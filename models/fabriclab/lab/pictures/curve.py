@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fabriclab.core import display, units
+from fabriclab.core import units
 from fabriclab.core.model import Model
 from fabriclab.lab.pictures.figures import is_geometric, label
 
@@ -53,7 +53,7 @@ class Curve:
         self._axes.set_ylim(*((least / 1.5, 1.5 * top) if steep else (0, top)))
         label(self._axes.yaxis, name, metric.unit, steep)
         reading = f"{units.show(here, metric.unit)} at {self._x} = {model.parameter(self._x).show(at)}"
-        show_message(self._axes, [reading, *display.remarks(result)[:1]])
+        show_message(self._axes, [reading, *result.remarks[:1]])
 
     def _along(self, model: Model, name: str) -> Any:
         values = model.predict_along(self._x, self._values, name)
