@@ -1,9 +1,8 @@
 """A collective operation under each of its algorithms, for ranks that arrive together or apart."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,21 +17,25 @@ from fabriclab.core.traits import Evidence, Metric
 from fabriclab.engine import loggops
 from fabriclab.engine.collectives import ALGORITHMS, Call, algorithm_choice, check_algorithm, our_name, rounds_of
 from fabriclab.engine.flows import Sending
+from fabriclab.engine.runner import Outcome
 from fabriclab.engine.schedule import COMPUTE
 from fabriclab.mpi.calibration import search
 from fabriclab.mpi.formulas import collectives
 from fabriclab.mpi.formulas.collectives import P, c
-from fabriclab.mpi.formulas.costs import INPUTS, Costs, G, G_net, L_net, a, by_size, m, r, steps, w
-from fabriclab.mpi.ranking import PATTERNS, rank_algorithms
-from fabriclab.mpi.solvers import staggered_arrivals
+from fabriclab.mpi.formulas.costs import INPUTS, Costs, G_net, L_net, a, m, r, steps, w
+from fabriclab.mpi.formulas.delays import M0, T0, D, M, T, envelope, from_late_ranks, from_shared_links
+from fabriclab.mpi.inputs.algorithms import candidates
+from fabriclab.mpi.inputs.arrivals import PATTERNS, Arrival, delays_of, worth_comparing
+from fabriclab.mpi.solvers.collective import added_by_links, with_late_ranks
+from fabriclab.mpi.solvers.ranking import by_worst_slowdown
+from fabriclab.mpi.solvers.staggered_arrivals import Job
 from fabriclab.mpi.transport import LOGGOPS, NodeTransport
 from fabriclab.topology.base import Topology
 from fabriclab.topology.choices import SET_BY_HOST, TOPOLOGIES
 
-D, T, M, T0, M0, envelope = sp.symbols("D T M T_0 M_0 E")
-_LONG = ("ring", "scatter_allgather_ring", "pairwise")  # of P rounds
-_MOST_LATE_RANKS = 2**21
-_INPUTS = (*INPUTS, L_net, G_net)
+_LONG = ("ring", "scatter_allgather_ring", "pairwise")  # the algorithms with about as many rounds as ranks
+_COSTS = (*INPUTS, L_net, G_net)
+_ON_TIME = sp.Eq(D, 0)
 
 
 class Collective(NodeTransport):
@@ -43,7 +46,7 @@ class Collective(NodeTransport):
     ranks: Numeric = number(64, "Ranks that take part", P, whole=True, at_least=1, at_most=2**30, span=(2, 4096))
     size: Numeric = number(
         "1 KiB",
-        "The whole vector, but one pair's block for alltoall and gather",
+        "Bytes in the whole vector; for alltoall and gather, bytes that one rank sends to one other",
         m,
         "B",
         whole=True,
@@ -53,15 +56,19 @@ class Collective(NodeTransport):
     ranks_per_node: Numeric = number(
         1, "Consecutive ranks that share memory and a NIC", c, whole=True, at_least=1, at_most=2**30, span=(1, 128)
     )
-    arrival: str = choice("together", "How the ranks' delays are spread", (*PATTERNS, "listed"))
-    max_delay: Numeric = number(0, "The longest delay", D, "s", span=(1e-6, 1e-2))
+    arrival: Arrival = choice("together", "How the ranks' delays are spread", (*PATTERNS, "listed"))
+    max_delay: Numeric = number(0, "Delay of the rank that arrives last", D, "s", span=(1e-6, 1e-2))
     delays: tuple[float, ...] | None = numbers(
         None, "Each rank's delay, as measured", Number(None, "A delay", unit="s")
     )
-    topology: Topology | None = plugin(None, "The links that its messages share", TOPOLOGIES, SET_BY_HOST)
+    topology: Topology | None = plugin(None, "The network whose links the messages share", TOPOLOGIES, SET_BY_HOST)
     envelope: Numeric = number(0, "On a topology: bytes that each message gains", envelope, "B", span=(0, 256))
     detached_limit: Numeric = number(
-        0, "On a topology: a send of up to this returns without its receiver", sp.Symbol("S_d"), "B", span=(0, 2**17)
+        0,
+        "On a topology: a send of up to this size returns without waiting for its receiver",
+        sp.Symbol("S_d"),
+        "B",
+        span=(0, 2**17),
     )
     sends_in_turn: bool = choice(True, "On a topology: whether a rank's messages wait for those of its earlier steps")
 
@@ -90,7 +97,7 @@ class Collective(NodeTransport):
         return our_name(self.collective, self.algorithm)
 
     @property
-    def pattern(self) -> str:
+    def pattern(self) -> Arrival:
         """The arrival pattern, which is `listed` if there are delays and none other is named."""
         return "listed" if self.delays and self.arrival == "together" else self.arrival
 
@@ -108,18 +115,7 @@ class Collective(NodeTransport):
 
     def arrivals(self, ranks: int, max_delay: float, rng: np.random.Generator) -> Array:
         """Each rank's delay."""
-        rank, last = np.arange(ranks), max(ranks - 1, 1)
-        match self.pattern:
-            case "listed":
-                return np.array(self.delays, float)
-            case "random":
-                return rng.uniform(0, max_delay, ranks)
-            case "ascending" | "descending":
-                share = rank if self.pattern == "ascending" else rank[::-1]
-                return np.floor(max_delay * 1e9 * share / last + 1e-6) / 1e9
-            case "last_delayed" | "first_delayed":
-                return max_delay * (rank == (ranks - 1 if self.pattern == "last_delayed" else 0)).astype(float)
-        return np.zeros(ranks)
+        return delays_of(self.pattern, self.delays, ranks, max_delay, rng)
 
     def givens(self) -> dict[sp.Symbol, Numeric]:
         delay = {"listed": max(self.delays or [0]), "together": 0}.get(self.pattern, self.max_delay)
@@ -128,60 +124,61 @@ class Collective(NodeTransport):
 
     def formulas(self) -> Iterable[Formula]:
         sharing = bool(np.any(self.ranks_per_node > 1))
-        in_step = collectives.times(self.collective, self.chosen, sharing)
-        inputs, apart = (m, P, c, *_INPUTS), cache(self._apart)
+        on_time = collectives.times(self.collective, self.chosen, sharing)
+        inputs = (m, P, c, *_COSTS)
+        days_are_drawn = bool(self.topology and self.topology.draws_days)
         if self.topology:
-            added = at_points(self, Collective._added)
-            for at, symbol in enumerate([L_net, G_net]):
-                yield Solved(symbol, *_contention()[at], added(at), [POINT])
-        for symbol, expression, meaning, shown in (
-            (T0, in_step.finish, "The finish, for ranks that arrive together", steps()),
-            (M0, in_step.mean, "Their mean time in the call", ()),
+            added = at_points(self, Collective._added_by_links)
+            for symbol, shown in from_shared_links().items():
+                yield Solved(
+                    symbol, shown.equations, shown.meaning, solver=added(symbol), inputs=[POINT], sampled=days_are_drawn
+                )
+        for symbol, expression, meaning, terms in (
+            (T0, on_time.finish, "The finish, for ranks that arrive together", steps()),
+            (M0, on_time.mean, "Their mean time in the call", ()),
         ):
-            yield Solved(
-                symbol, equation(symbol, expression), meaning, partial(self._in_step, expression), inputs, shown
-            )
+            solver = partial(self._on_time, expression)
+            yield Solved(symbol, equation(symbol, expression), meaning, solver=solver, inputs=inputs, steps=terms)
         yield Formula(T, T0, "No rank is late", where=_ON_TIME)
-        yield Formula(M, M0, "Likewise", where=_ON_TIME)
-        for at, symbol in enumerate([T, M]):
-            solver = np.vectorize(lambda *point, at=at: apart(*point)[at], otypes=[float])
-            yield Solved(symbol, *_recurrence()[at], solver, (D, T0, M0, *inputs))
+        yield Formula(M, M0, "No rank is late", where=_ON_TIME)
+        with_delays = cache(self._with_late_ranks)
+        for symbol, shown in from_late_ranks().items():
+            yield Solved(
+                symbol,
+                shown.equations,
+                shown.meaning,
+                solver=np.vectorize(lambda *point, symbol=symbol: with_delays(*point)[symbol], otypes=[float]),
+                inputs=(D, T0, M0, *inputs),
+                sampled=self.pattern == "random",
+            )
 
-    def _added(self) -> tuple[float, float]:
-        """What the topology adds to the latency and to the time for a byte: means over the steps and over the bytes."""
+    def _costs_from(self, values: Iterable[Numeric]) -> Costs:
+        return Costs(dict(zip(_COSTS, values, strict=True)), self.regimes)
+
+    def _added_by_links(self) -> dict[sp.Symbol, float]:
         assert self.topology
         used = self.topology.under_collective(self.collective, self.chosen, int(self.ranks), int(self.ranks_per_node))
-        if not len(used.times):
-            return 0, 0
-        sizes = used.largest * self.givens()[m]
-        own, per_byte = by_size(self.costs().values, self.regimes, sizes)[G], used.factors / self.topology.link_rate
-        # An eager ring is a pipeline, which evens out its hops. Elsewhere each step waits for its farthest message.
-        evens_out = (sizes <= self.eager_limit) & (self.chosen in ("ring", "scatter_allgather_ring")) & (used.times > 1)
-        latency = np.where(evens_out, used.mean_latency, used.worst_latency) + self.envelope * np.maximum(own, per_byte)
-        slower = np.maximum(per_byte - own, 0)
-        return np.average(latency, weights=used.times), np.average(slower, weights=used.times * used.node_bytes)
+        size, link_rate = float(self.givens()[m]), float(self.topology.link_rate)
+        return added_by_links(used, self.chosen, self.costs(), size, link_rate, float(self.envelope))
 
-    def _in_step(
+    def _on_time(
         self, expression: sp.Expr, size: Numeric, ranks: Numeric, per_node: Numeric, *costs: Numeric
     ) -> Numeric:
-        machine = Costs(dict(zip(_INPUTS, costs, strict=True)), self.regimes)
-        return collectives.evaluate(expression, machine, size, ranks, per_node)
+        return collectives.evaluate(expression, self._costs_from(costs), size, ranks, per_node)
 
-    def _apart(
+    def _with_late_ranks(
         self, delay: float, finish: float, mean: float, size: float, ranks: float, per_node: float, *costs: float
-    ) -> Array:
-        if ranks > _MOST_LATE_RANKS:
-            raise FabriclabError(f"ranks: late arrivals are worked out rank by rank, for at most {_MOST_LATE_RANKS}")
-        job = staggered_arrivals.Job(Costs(dict(zip(_INPUTS, costs, strict=True)), self.regimes), size, int(per_node))
-
-        def times(ready: Array) -> Array:
-            done = staggered_arrivals.finish_times(self.collective, self.chosen, ready, job)
-            return np.array([done.max(), np.mean(done - ready)])
-
-        rng, draws = np.random.default_rng(0), np.clip(2048 // ranks, 2, 64) if self.pattern == "random" else 1
-        apart = np.mean([times(self.arrivals(int(ranks), delay, rng)) for _ in range(int(draws))], axis=0)
-        # The recurrence shares a NIC only roughly, so the sum for ranks in step corrects it.
-        return apart + np.array([finish, mean]) - times(np.zeros(int(ranks))) if per_node > 1 else apart
+    ) -> dict[sp.Symbol, float]:
+        finish, mean = with_late_ranks(
+            self.collective,
+            self.chosen,
+            Job(self._costs_from(costs), size, int(per_node)),
+            int(ranks),
+            partial(self.arrivals, int(ranks), delay),
+            random=self.pattern == "random",
+            on_time=(finish, mean),
+        )
+        return {T: finish, M: mean}
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         yield from super().caveats()
@@ -190,88 +187,54 @@ class Collective(NodeTransport):
         yield ~spread & (self.pattern not in ("together", "listed")), "no rank is late, since max_delay is 0"
         unusual = (self.detached_limit > self.eager_limit) | (not self.sends_in_turn)
         if self.topology:
-            yield unusual, "the closed form knows neither detached_limit nor sends_in_turn; simulate"
+            yield unusual, "the prediction knows neither detached_limit nor sends_in_turn; simulate"
         else:
             yield unusual | (self.envelope > 0), "envelope, detached_limit and sends_in_turn need a topology"
         shared = (self.ranks_per_node > 1) & (self.ranks > self.ranks_per_node) & (self.chosen != "node_aware")
-        yield shared, "ranks that share a NIC fall out of step, which the closed form follows only roughly"
+        yield shared, "ranks that share a NIC fall out of step, which the prediction follows only roughly"
         if (self.collective, self.chosen) == ("alltoall", "linear") and self.handshake:
             asking = (self.size > self.eager_limit) & (self.givens()[D] > 0)
-            yield asking, "the closed form sends in the order of the ranks, not of their answers; it can be a third off"
+            yield asking, "the prediction sends in the order of the ranks, not of their answers; it can be a third off"
         if self.chosen in {"recursive_doubling", "scatter_allgather_ring"}:
             uneven = (np.frexp(self.ranks)[0] != 0.5) | (self.chosen != "recursive_doubling")
             sheet = self.costs().at(self.givens()[m] / (1 if self.chosen == "recursive_doubling" else self.ranks))
             crowded = uneven & (sheet[a] == 0) & (sheet[r] > sheet[w] / 2) & (self.givens()[D] == 0)
             yield (
                 crowded,
-                "messages sent ahead hold up the ranks that are behind; this can add a third to the closed form",
+                "messages sent ahead hold up the ranks that are behind; this can add a third to the prediction",
             )
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
-        return {"algorithms": rank_algorithms(self)}
+        algorithms = candidates(self.collective, self.ranks_per_node)
+        arrivals = worth_comparing(self.pattern, self.max_delay)
+        return {"algorithms": by_worst_slowdown(self, algorithms, arrivals, "finish_time")}
 
     def plan(self, length: int | None) -> Plan:
+        ranks = int(self.ranks)
         random = self.pattern == "random" and self.max_delay > 0
-        rounds, long = 2 * math.log2(self.ranks) + 3, self.chosen in _LONG or self.collective == "alltoall"
-        events = 2 * self.ranks * (2 * self.ranks if long and self.chosen != "bruck" else rounds)
+        rounds, long = 2 * math.log2(ranks) + 3, self.chosen in _LONG or self.collective == "alltoall"
+        events = 2 * ranks * (2 * ranks if long and self.chosen != "bruck" else rounds)
         calls = (length or max(1, min(200, int(2e5 / events)))) if random else 1
-        in_flight = 48 * self.ranks**2 * (self.collective == "alltoall" and self.chosen == "linear")
-        memory = loggops.memory(rounds / (1 if self.chosen == "rabenseifner" else 2), self.ranks) + in_flight
+        in_flight = 48 * ranks**2 * (self.collective == "alltoall" and self.chosen == "linear")
+        memory = loggops.memory(rounds / (1 if self.chosen == "rabenseifner" else 2), ranks) + in_flight
         plan = Plan(calls, calls * events, memory, 10 if random else 1)
         if not self.topology:
             return plan
-        routes = self.ranks * (self.ranks if self.collective == "alltoall" and self.chosen != "bruck" else rounds)
-        flows = self.topology.plan_flows(events / 2, routes, routes if in_flight else self.ranks)
+        routes = ranks * (ranks if self.collective == "alltoall" and self.chosen != "bruck" else rounds)
+        flows = self.topology.plan_flows(events / 2, routes, routes if in_flight else ranks)
         random = random or self.topology.has_neighbours
         calls = (length or max(1, min(20, int(2e6 / flows.events)))) if random else 1
         return Plan(calls, calls * flows.events, memory + flows.memory, 10 if random else 1)
 
     def play(self, run: Run) -> Mapping[str, float]:
-        rounds = [COMPUTE, *rounds_of(self.collective, self.chosen, Call(self.ranks, self.size, self.ranks_per_node))]
-        ready = np.array([self.arrivals(self.ranks, self.max_delay, run.rng) for _ in range(run.length)])
-        wires = self.wires()._replace(ranks_per_node=self.ranks_per_node)
-        sending = Sending(self.envelope, self.detached_limit, self.sends_in_turn)
-        play: Any = partial(self.topology.play_rounds, rng=run.rng, sending=sending) if self.topology else loggops.play
-        done = np.array([play(rounds, each[None], wires, report=run.report).finish for each in ready])
-        run.tables["ranks"] = pd.DataFrame(
-            {"rank": range(self.ranks), "arrival": ready.mean(0), "finish": done.mean(0)}
+        ranks, per_node = int(self.ranks), int(self.ranks_per_node)
+        rounds = [COMPUTE, *rounds_of(self.collective, self.chosen, Call(ranks, int(self.size), per_node))]
+        ready = np.array([self.arrivals(ranks, float(self.max_delay), run.rng) for _ in range(run.length)])
+        wires = self.wires()._replace(ranks_per_node=per_node)
+        sending = Sending(float(self.envelope), float(self.detached_limit), self.sends_in_turn)
+        play: Callable[..., Outcome] = (
+            partial(self.topology.play_rounds, rng=run.rng, sending=sending) if self.topology else loggops.play
         )
+        done = np.array([play(rounds, each[None], wires, report=run.report).finish for each in ready])
+        run.tables["ranks"] = pd.DataFrame({"rank": range(ranks), "arrival": ready.mean(0), "finish": done.mean(0)})
         return {"finish_time": done.max(axis=1).mean(), "mean_time_in_call": np.mean(done - ready)}
-
-
-_ON_TIME = sp.Eq(D, 0)
-
-
-@cache
-def _contention() -> list[tuple[list[sp.Eq], str]]:
-    k, K, rate = sp.symbols("k K B")
-    path, factor, sent = (sp.IndexedBase(name)[k] for name in ("ell", "f", "b"))
-
-    def total(term: sp.Expr) -> sp.Expr:
-        return sp.Sum(term, (k, 1, K))
-
-    return [
-        (
-            [*equation(L_net, total(path + envelope * sp.Max(G, factor / rate)) / K)],
-            "Added to $L$: the latency of the longest path in step $k$, and the envelope",
-        ),
-        (
-            [*equation(G_net, total(sent * sp.Max(factor / rate - G, 0)) / total(sent))],
-            "Added to $G$: the busiest link carries $f_k$ times a node's $b_k$ bytes, at the link rate $B$",
-        ),
-    ]
-
-
-@cache
-def _recurrence() -> list[tuple[list[sp.Eq], str]]:
-    i, j, k, K, s = sp.symbols("i j k K s")
-    t, b = sp.IndexedBase("t"), sp.IndexedBase("b")
-    (step,) = equation(t[k + 1, i], sp.Max(t[k, i] + s, t[k, j] + w) + r + b[k, i])
-    return [
-        (
-            [step, *equation(T, sp.Function(r"\max_i")(t[K, i]))],
-            "Rank $i$ starts from its delay, and in round $k$ waits for its partner $j$. "
-            "$b$ is the time that it spends on messages that others have sent ahead",
-        ),
-        ([*equation(M, sp.Sum(t[K, i] - t[0, i], (i, 0, P - 1)) / P)], "The mean over the ranks"),
-    ]

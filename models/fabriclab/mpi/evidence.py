@@ -8,8 +8,9 @@ import pandas as pd
 
 from fabriclab.engine.collectives import ALGORITHMS
 from fabriclab.mpi.collective import Collective
+from fabriclab.mpi.inputs.algorithms import ON_HOSTS
 from fabriclab.mpi.message import Message
-from fabriclab.mpi.switch import ON_HOSTS, SwitchAllreduce
+from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.readers.measurements import dataset
 from fabriclab.study.evidence import ALL, HARDWARE, MEDIAN, Between, Row, Trial, Within, relative
 from fabriclab.study.fitting.fit import fit
@@ -54,6 +55,18 @@ def one_sided(trial: Trial) -> Iterator[Row]:
     yield from trial.against_simulation("random epochs", cases, {"time": _CLOSE, "overlap": Within(0.02)})
 
 
+def _on_topologies(trial: Trial, calls: list[tuple[str, str]]) -> Iterator[Row]:
+    networks: dict[str, Any] = {
+        "topology": ["fat-tree", "torus", "dragonfly-plus"],
+        "topology.placement": ["packed", "spread", "random"],
+    }
+    cases = trial.drawn(
+        150, **networks, call=calls, ranks=Between(8, 64), ranks_per_node=[1, 1, 1, 4], size=Between(256, 2**23)
+    )
+    cases[["collective", "algorithm"]] = cases.pop("call").tolist()
+    yield from trial.against_simulation("on a topology", cases, {"finish_time": Within(0.2)})
+
+
 def collective(trial: Trial) -> Iterator[Row]:
     trial, metrics = trial.taking(60), ("finish_time", "mean_time_in_call")
     yield from trial.against_table(
@@ -84,6 +97,9 @@ def collective(trial: Trial) -> Iterator[Row]:
     yield from trial.against_table(
         "SimGrid", dataset("collective_shared_links"), {"finish_time": (Within(0.1, MEDIAN), Within(0.01, ALL))}
     )
+
+    if not trial.quick:
+        yield from _on_topologies(trial, calls)
 
     runs = dataset("leonardo_collectives").query(f"collective == 'allreduce' and algorithm in {ON_HOSTS}")
     losses = []

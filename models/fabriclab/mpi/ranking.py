@@ -1,62 +1,62 @@
 """A collective's algorithms side by side under each arrival pattern, and the robust one among them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError
-from fabriclab.engine.collectives import ALGORITHMS, our_name
-
-if TYPE_CHECKING:
-    from fabriclab.mpi.collective import Collective
-
-PATTERNS = ("together", "ascending", "descending", "last_delayed", "first_delayed", "random")
+from fabriclab.engine.collectives import our_name
+from fabriclab.mpi.collective import Collective
+from fabriclab.mpi.inputs.algorithms import candidates
+from fabriclab.mpi.inputs.arrivals import worth_comparing
+from fabriclab.mpi.solvers.ranking import by_worst_slowdown
 
 
 def rank_algorithms(
-    model: "Collective",
+    model: Collective,
     arrivals: Sequence[str] | str | None = None,
     algorithms: Sequence[str] | None = None,
     metric: str = "finish_time",
 ) -> pd.DataFrame:
-    """A row for each algorithm. First is the robust one, with the least `worst_slowdown` against a pattern's best.
+    """Rank a collective's algorithms by how well they bear ranks that arrive late.
 
-    There is a column of times for each pattern. The default is the model's `delays` if it has any, and otherwise
-    all patterns up to its `max_delay`. If the model holds arrays, there are such rows for each point, and `rank` is
-    0 for its robust algorithm.
+    Under each pattern of arrival, an algorithm's slowdown is its predicted time divided by that of the quickest.
+    The robust algorithm is the one whose worst slowdown is least.
+
+    Parameters
+    ----------
+    model : Collective
+        The operation, its ranks and size, and the costs of messages. Its own `algorithm` is ignored.
+    arrivals : str or sequence of str, optional
+        The patterns to try, as `Collective`'s `arrival` names them. The default is the model's `delays` if it has
+        any, and otherwise all patterns up to its `max_delay`.
+    algorithms : sequence of str, optional
+        The algorithms to compare. The default is all that the operation has.
+    metric : str, default "finish_time"
+        The time to compare: "finish_time" or "mean_time_in_call".
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `algorithm`, the robust one first. There is a column of times in seconds for each pattern,
+        then `worst_slowdown`, and `rank`, which is 0 for the robust algorithm. If the model holds arrays, there are
+        such rows for each point, and a column for each array.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> call = fl.Collective(collective="allreduce", ranks=16, size="1 KiB")
+    >>> table = fl.rank_algorithms(call, algorithms=["ring", "recursive_doubling"])
+    >>> table[["algorithm", "worst_slowdown"]].round(1)
+                algorithm  worst_slowdown
+    0  recursive_doubling             1.0
+    1                ring             7.1
     """
-    if not hasattr(model, "pattern"):
+    if not isinstance(model, Collective):
         raise FabriclabError(f"rank_algorithms needs a Collective with its parameters, not {model!r}")
     model.metric(metric)
     if arrivals is None:
-        arrivals = ["listed"] if model.pattern == "listed" else PATTERNS if np.any(model.max_delay) else PATTERNS[:1]
-    arrivals = [arrivals] if isinstance(arrivals, str) else list(arrivals)
-    names = [
-        our_name(model.collective, name) for name in algorithms or candidates(model.collective, model.ranks_per_node)
-    ]
-
-    def time(algorithm: str, arrival: str) -> np.ndarray:
-        delays = model.delays if arrival == "listed" else None
-        return np.ravel(model.replace(algorithm=algorithm, arrival=arrival, delays=delays).predict()[metric])
-
-    times = np.array([[time(name, arrival) for arrival in arrivals] for name in names]).transpose(2, 0, 1)
-    best = times.min(axis=1, keepdims=True)
-    worst = np.divide(times, best, out=np.ones(times.shape), where=times > best).max(axis=2)
-    arrays = {name: value for name, value in model.settings().items() if isinstance(value, np.ndarray)}
-    table = pd.DataFrame(
-        {name: np.broadcast_to(value, model.array_shape).repeat(len(names)) for name, value in arrays.items()}
-    )
-    table["algorithm"] = names * len(times)
-    table[arrivals] = times.reshape(-1, len(arrivals))
-    table["worst_slowdown"] = worst.ravel()
-    order = np.argsort(worst.round(9), axis=1, kind="stable")  # of equals, the first listed wins
-    table = table.iloc[(order + len(names) * np.arange(len(times))[:, None]).ravel()].reset_index(drop=True)
-    table.attrs["units"] = dict.fromkeys(arrivals, "s")
-    return table.assign(rank=table.index % len(names))
-
-
-def candidates(collective: str, ranks_per_node: Any) -> list[str]:
-    """With a rank a node, the node-aware algorithm is only another's twin."""
-    return [name for name in ALGORITHMS[collective] if name != "node_aware" or np.any(np.not_equal(ranks_per_node, 1))]
+        arrivals = worth_comparing(model.pattern, model.max_delay)
+    algorithms = algorithms or candidates(model.collective, model.ranks_per_node)
+    names = [our_name(model.collective, name) for name in algorithms]
+    return by_worst_slowdown(model, names, [arrivals] if isinstance(arrivals, str) else list(arrivals), metric)

@@ -1,4 +1,4 @@
-"""The costs of messages, which every model of the family shares, and so does a fit of them."""
+"""The costs of messages. Every model of the family has them, so a fit of one model serves the others too."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,15 +20,15 @@ LOGGOPS = (
 
 
 class Transport(Model):
-    latency: Numeric = number("1 us", "L: from NIC to NIC", L, "s")
+    latency: Numeric = number("1 us", "L: latency from NIC to NIC", L, "s")
     overhead: Numeric = number("200 ns", "o: CPU time to send a message, and to receive one", o, "s")
     gap: Numeric = number("100 ns", "g: least time between a NIC's messages", g, "s")
     gap_per_byte: Numeric = number("0.08 ns/B", "G: the reciprocal of the bandwidth", G, "s/B")
-    overhead_per_byte: Numeric = number(0, "O: CPU time a byte", O, "s/B", span=(0, 1e-9))
+    overhead_per_byte: Numeric = number(0, "O: CPU time for each byte", O, "s/B", span=(0, 1e-9))
     eager_limit: Numeric = number(
         "16 KiB", "S: a larger message waits for its receiver", S, "B", infinite="unlimited", span=(256, 2**20)
     )
-    handshake: bool = choice(True, "Whether such a message first asks, and is answered")
+    handshake: bool = choice(True, "Whether a message above eager_limit starts with a request and a reply")
     regimes: pd.DataFrame | None = table(
         None,
         "Costs by message size. L, o and g are then the smallest messages', G and O the largest's, and changing one "
@@ -54,28 +54,30 @@ class Transport(Model):
         return {name: getattr(self, name) for name in Transport.parameters()}
 
     def costs(self) -> Costs:
-        """For a closed form."""
+        """The costs in the form that a formula takes."""
         givens = Transport.givens(self)
         return Costs({symbol: givens.get(symbol, 1.0) for symbol in INPUTS}, self.regimes)
 
     def wires(self) -> Wires:
-        """For a simulator."""
+        """The costs in the form that a simulator takes."""
         regimes = pd.DataFrame({"min_size": [0.0]}) if self.regimes is None else self.regimes
-        remote = {name: np.full(len(regimes), getattr(self, name, 0.0)) for name in BY_COLUMN}
+        remote: dict[str, Numeric] = {name: np.full(len(regimes), getattr(self, name, 0.0)) for name in BY_COLUMN}
         for name, column in regimes.items():
             is_parameter = name in self.parameters()
             remote[name] = (
                 adjusted(regimes, name, column.index, getattr(self, name)) if is_parameter else column.to_numpy()
             )
-        return Wires(remote, {}, self.eager_limit, self.handshake)
+        return Wires(remote, {}, float(self.eager_limit), self.handshake)
 
 
 class NodeTransport(Transport):
     """With shared memory between the ranks of a node."""
 
-    local_latency: Numeric = number("150 ns", "L within a node", L_local, "s")
-    local_overhead: Numeric = number("50 ns", "o within a node", o_local, "s")
-    copy_rate: Numeric = number("10 GB/s", "A core's copy into shared memory, or out", B_copy, "B/s", positive=True)
+    local_latency: Numeric = number("150 ns", "Latency L between ranks of one node", L_local, "s")
+    local_overhead: Numeric = number("50 ns", "Overhead o between ranks of one node", o_local, "s")
+    copy_rate: Numeric = number(
+        "10 GB/s", "Rate at which a core copies into shared memory, or out of it", B_copy, "B/s", positive=True
+    )
 
     def transport(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in NodeTransport.parameters()}

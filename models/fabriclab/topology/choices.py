@@ -1,4 +1,4 @@
-"""For a model that takes a topology: `plugin(None, "...", TOPOLOGIES, SET_BY_HOST)`."""
+"""The topologies that another model can take as a parameter: `plugin(None, "...", TOPOLOGIES, SET_BY_HOST)`."""
 
 from fabriclab.topology.dragonfly import DragonflyPlus
 from fabriclab.topology.fat_tree import FatTree

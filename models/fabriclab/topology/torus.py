@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import sympy as sp
@@ -11,15 +11,16 @@ import sympy as sp
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.formulas import Formula
 from fabriclab.core.parameters import Array, Number, Numbers, Numeric, choice, field_of, number
-from fabriclab.topology.base import ASSUMPTIONS, METRICS, B_bisection, Topology, tau
+from fabriclab.topology.base import ASSUMPTIONS, METRICS, Topology
+from fabriclab.topology.formulas.common import B_bisection, C, t_hop, tau
 from fabriclab.topology.inputs.torus_wiring import TorusWiring
-from fabriclab.topology.job import C, t_hop
 
+Routing = Literal["deterministic", "adaptive"]
 _MOST_AXES = 8
 
 
 class _Shape(Numbers):
-    """`8x8x16` will do too."""
+    """A list of sides, which may also be written as `8x8x16`."""
 
     def parse(self, value: Any) -> tuple[float, ...]:
         return super().parse(value.lower().replace("x", " ").replace("×", " ") if isinstance(value, str) else value)
@@ -41,10 +42,12 @@ class Torus(Topology):
     shape: tuple[int, ...] = field_of(_Shape)(
         "4 4 4", "The nodes along each axis", Number(None, "A side", whole=True, at_least=1, at_most=2**20)
     )
-    routing: str = choice("adaptive", "The axes in order, or in any order", ("deterministic", "adaptive"))
-    injection_links: Numeric = number(
+    routing: Routing = choice(
+        "adaptive", "Whether a route takes the axes in a fixed order, or in any", get_args(Routing)
+    )
+    injection_links: Numeric | None = number(
         None,
-        "How many links' worth a node can send, and take; none is all its links",
+        "A node's rate of sending and of receiving, in links' worth. The default is all its links",
         sp.Symbol("n_inject"),
         positive=True,
         span=(1, 8),
@@ -56,6 +59,7 @@ class Torus(Topology):
         "Routes are shortest. An adaptive one is spread evenly over the orders of the axes, whatever their loads.",
         "A hop is a link between routers. An axis of two nodes has two links between them.",
     )
+    sources = ("Blocksome et al., SC 2006 (the abstract only)",)
     _shaped_by = "shape: its sides"
 
     @property
@@ -72,8 +76,8 @@ class Torus(Topology):
         super()._check_shape()
 
     def wiring(self) -> TorusWiring:
-        injection = self.injection_links or 2 * len(self._sides)
-        return TorusWiring(self.node_count, self.link_rate, self._sides, self.routing == "adaptive", injection)
+        injection = float(self.injection_links or 2 * len(self._sides))
+        return TorusWiring(self.node_count, float(self.link_rate), self._sides, self.routing == "adaptive", injection)
 
     def _grid(self, ranks: int) -> tuple[int, ...]:
         return _block(ranks, self._sides) or super()._grid(ranks)

@@ -10,7 +10,7 @@ from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.traits import Estimate, Fitting, Found, SizeEstimate
 from fabriclab.mpi.calibration import benchmarks, breaks
-from fabriclab.mpi.ranking import candidates
+from fabriclab.mpi.inputs.algorithms import candidates
 from fabriclab.mpi.transport import Transport
 from fabriclab.study.fitting.scoring import predicted
 
@@ -27,7 +27,7 @@ def _curve(sizes: Any, times: Any) -> breaks.Curve:
 def _with_regimes(
     model: Any, alone: breaks.Curve, streamed: breaks.Curve, fixed: Collection[str], window: float = 1
 ) -> Found:
-    """From the time of a message alone, and the time for each message of a window."""
+    """The model with regimes fitted to the time of a message `alone`, and to that of each in a `streamed` window."""
     for name in (name for name in _SET_BY_REGIMES if name in fixed):
         raise FabriclabError(f"{name} cannot be fixed, since the fitted regimes take its place")
     curves = [curve for curve in (alone, streamed) if len(curve.sizes)]
@@ -64,8 +64,8 @@ def _with_regimes(
     )
 
     estimates = {"regimes": Estimate(len(start), None, None)}
-    for number, ends in enumerate(zip(edges, lines.below, lines.above, strict=True), 1):
-        estimates[f"break_{number}"] = SizeEstimate(*map(float, ends))  # type: ignore[arg-type]
+    for number, (edge, below, above) in enumerate(zip(edges, lines.below, lines.above, strict=True), 1):
+        estimates[f"break_{number}"] = SizeEstimate(float(edge), float(below), float(above))
     described = [
         f"from {units.show(size, 'B', 3)}: {units.show(time, 's', 3)}"
         + f" + size / {units.show(1 / (by or 1), 'B/s', 3)}" * bool(by)
@@ -92,7 +92,7 @@ def _message_regimes(model: Any, rows: pd.DataFrame, fixed: Collection[str]) -> 
 
 
 def _collective_regimes(model: Any, rows: pd.DataFrame, fixed: Collection[str]) -> Found:
-    """A row is so many messages in turn, of a mean size."""
+    """Regimes from a collective's times. Each row counts as a chain of messages, all of their mean size."""
     names = [name for name in ("finish_time", "mean_time_in_call") if name in rows]
     free = model.replace(
         **dict.fromkeys(["latency", "overhead", "gap", "gap_per_byte", "overhead_per_byte"], 0),

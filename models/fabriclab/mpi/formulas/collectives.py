@@ -1,21 +1,23 @@
-"""The closed form of each collective for ranks that arrive together: a sum over at most log P rounds.
+"""The time of each collective for ranks that arrive at the same moment: a sum over at most log P rounds.
 
-h, e and the rest are the terms of `cost_formulas.steps`, as functions of a message's size and, where ranks share a
+h, e and the rest are the terms of `costs.steps`, as functions of a message's size and, where ranks share a
 node, of how many use its NIC in that round.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from fabriclab.core.formulas import evaluate_with, special
+from fabriclab.core.formulas import Sheet, evaluate_with, special
 from fabriclab.core.parameters import Numeric
 from fabriclab.mpi.formulas.costs import Costs, m
 
-P, c, k = sp.symbols("P c k")
+P = sp.Symbol("P")  # ranks
+c = sp.Symbol("c")  # ranks on a node
+k = sp.Symbol("k")  # the number of a round
 _TERMS = ("h", "d", "sigma", "rho", "e", "z", "s", "r", "x", "w", "a", "u", "v")
 h, d, sigma, rho, e, z, s, r, x, w, a, u, v = map(sp.Function, _TERMS)
 
@@ -50,15 +52,18 @@ def shifted(distance: Numeric, ranks: Numeric, per_node: Numeric) -> Numeric:
 
 
 class Times(NamedTuple):
-    finish: Any
-    mean: Any
+    finish: sp.Expr  # when the last rank is done
+    mean: sp.Expr  # the mean rank's time in the call
 
     def then(self, after: "Times") -> "Times":
         return Times(self.finish + after.finish, self.finish + after.mean)
 
 
 class Group(NamedTuple):
-    """So many ranks. The rest give the terms' second argument, if they have one."""
+    """The ranks that take part, and how many on a node use its NIC under each kind of round.
+
+    That number is the second argument of the terms. It is left out if no ranks share a node.
+    """
 
     count: Any
     pairs: Callable[..., tuple[Any, ...]] = lambda distance, folded=0: ()
@@ -67,7 +72,7 @@ class Group(NamedTuple):
 
     @property
     def extra(self) -> Any:
-        """Those beyond a power of two."""
+        """The ranks beyond the largest power of two."""
         return self.count - 2 ** floor_log2(self.count)
 
     def over(self, rounds: Any, term: Any) -> Any:
@@ -207,7 +212,7 @@ def scatter(group: Group) -> Times:
 
 
 def _per_peer(group: Group, term: Any) -> Any:
-    """Its mean over the root's peers, on its node and off it."""
+    """The term's mean over the root's peers, on its node and off it."""
     near = sp.Min(P, c) - 1
     return (near * term(m, 0) + (P - 1 - near) * term(m, 1)) / (P - 1) if group.alone else term(m)
 
@@ -282,7 +287,8 @@ def times(collective: str, algorithm: str, sharing: bool) -> Times:
 
 
 def evaluate(expression: sp.Expr, costs: Costs, size: Numeric, ranks: Numeric, per_node: Numeric) -> Numeric:
-    sheets: dict[Any, Any] = {}
+    """The value of an expression from `times`, on a machine with those costs."""
+    sheets: dict[Hashable, Sheet] = {}
 
     def term(symbol: sp.Symbol) -> Callable[..., Numeric]:
         def at(*arguments: Numeric) -> Numeric:

@@ -1,4 +1,4 @@
-"""What one message costs under LogGOPS: the terms from which the family's closed forms are built."""
+"""What one message costs under LogGOPS: the terms from which the family's formulas are built."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -12,17 +12,49 @@ from fabriclab.core.formulas import Formula, Sheet
 from fabriclab.core.parameters import Numeric
 from fabriclab.mpi.inputs.regimes import adjusted
 
-m, L, o, g, G, S, H, lam, phi = sp.symbols("m L o g G S H lambda phi")
-O = sp.Symbol("O")  # noqa: E741 (the O of LogGOPS)
-L_local, o_local, B_copy = sp.symbols("L_local o_local B_copy")
-L_net, G_net = sp.symbols("L_net G_net")  # what a topology adds to L and G
-n, s, w, r, x, a, h, d, sigma, rho, e, e0, z, u, v = sp.symbols("n s w r x a h d sigma rho e e_0 z u v")
+# What is given
+m = sp.Symbol("m")  # a message's bytes
+L = sp.Symbol("L")  # the latency from NIC to NIC
+o = sp.Symbol("o")  # the CPU's overhead for a message
+g = sp.Symbol("g")  # the least gap between a NIC's messages
+G = sp.Symbol("G")  # the NIC's time for a byte
+O = sp.Symbol("O")  # noqa: E741 (the CPU's time for a byte, under its name in LogGOPS)
+S = sp.Symbol("S")  # the eager limit
+H = sp.Symbol("H")  # 1 if a rendezvous begins with a handshake, and otherwise 0
+lam = sp.Symbol("lambda")  # the latency that each byte adds
+phi = sp.Symbol("phi")  # ranks of a node that use its NIC in a round
+L_local = sp.Symbol("L_local")  # L within a node
+o_local = sp.Symbol("o_local")  # o within a node
+B_copy = sp.Symbol("B_copy")  # the rate of a copy into shared memory, or out of it
+L_net = sp.Symbol("L_net")  # what a topology adds to L
+G_net = sp.Symbol("G_net")  # what a topology adds to G
+
+# One message: see `parts`
+n = sp.Symbol("n")  # the bytes after the first
+s = sp.Symbol("s")  # how long a send holds the CPU
+x = sp.Symbol("x")  # how long a message holds the NIC
+w = sp.Symbol("w")  # how long it takes to reach its target
+r = sp.Symbol("r")  # how long it holds the target's CPU
+v = sp.Symbol("v")  # 1 for a rendezvous, and 0 for an eager message
+a = sp.Symbol("a")  # the time of the handshake
+
+# A round of a collective: see `steps`
+h = sp.Symbol("h")  # one hop, from the start of a send to the end of its receive
+d = sp.Symbol("d")  # how long a send takes to return
+sigma = sp.Symbol("sigma")  # from one send to the next
+rho = sp.Symbol("rho")  # from one receipt to the next
+e0 = sp.Symbol("e_0")  # a lone exchange between two ranks
+e = sp.Symbol("e")  # from one exchange to the next
+u = sp.Symbol("u")  # the same, for a rank whose partners are ahead of it
+z = sp.Symbol("z")  # what the last exchange adds
+
 BY_COLUMN = {"latency": L, "overhead": o, "gap": g, "gap_per_byte": G, "overhead_per_byte": O, "latency_per_byte": lam}
 INPUTS = (*BY_COLUMN.values(), S, H, L_local, o_local, B_copy)
 
 
 @cache
 def parts() -> list[Formula]:
+    """The parts of one message's time."""
     return [
         Formula(n, sp.Max(m - 1, 0), "The bytes after the first"),
         Formula(s, o + n * O, "A send holds the CPU"),
@@ -36,7 +68,7 @@ def parts() -> list[Formula]:
 
 @cache
 def steps() -> list[Formula]:
-    """For a round in which φ ranks of each node use its NIC."""
+    """The `parts`, and the times of a round in which φ ranks of each node use its NIC."""
     returns = sp.Piecewise((s, m <= S), (a + sp.Max(s, x), sp.Eq(H, 1)), (sp.Max(s, w), True))
     asks = v * H > 0
     return [

@@ -1,6 +1,6 @@
-"""The closed form of each collective for ranks that arrive apart: from when each is ready to when it is done."""
+"""Each collective for ranks that arrive at different times: from when each is ready to when it is done."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +24,13 @@ class Job(NamedTuple):
     size: float
     per_node: int
 
-    def terms(self, sizes: Any) -> Array:
-        """[size, between nodes or not]"""
-        sizes = np.asarray(sizes, float)[:, None]
-        sheet, terms = self.costs.at(sizes, np.arange(2)), np.empty((len(sizes), 2), _ROUND)
+    def terms(self, sizes: Sequence[float]) -> Array:
+        """The parts of a message's time: a row for each size, and a column each for within and between nodes."""
+        column = np.asarray(sizes, float)[:, None]
+        sheet, terms = self.costs.at(column, np.arange(2)), np.empty((len(sizes), 2), _ROUND)
         for name, symbol in _TERMS.items():
             terms[name] = sheet[symbol]
-        terms["waits"] = sizes > sheet[cost.S]
+        terms["waits"] = column > sheet[cost.S]
         return terms
 
 

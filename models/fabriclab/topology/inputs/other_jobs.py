@@ -1,5 +1,6 @@
 """Other people's jobs: where they run on a given day, and what they leave of each link."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from fabriclab.topology.inputs.wiring import Wiring
 
 Jobs = dict[str, Array]  # a row a node: `job`, `node`, and if they are known, its `load` and its `target`
 _LOAD = Number(None, "The share of its link that a node tries to fill", at_most=1)
+# The shares of a node's link at which the max-min fair rate is tabulated, to be interpolated between them.
 _LEVELS = np.append(0, np.geomspace(1 / 64, 1, 25))
 
 
@@ -41,22 +43,22 @@ def load_jobs(source: Any) -> pd.DataFrame:
     return table[[name for name in ("job", "node", "load", "target", "line") if name in table]].reset_index(drop=True)
 
 
-def _round_its_mean(mean: float, rng: np.random.Generator, count: int | None = None) -> Any:
+def _shares_around(mean: float, rng: np.random.Generator, count: int | None = None) -> Any:
     """Shares that are uniform, over as wide a range as that mean allows."""
     return mean + min(mean, 1 - mean) * rng.uniform(-1, 1, count)
 
 
 def scheduled(free: Array, occupancy: float, mean_size: float, packed: bool, rng: np.random.Generator) -> Jobs:
     """Jobs of geometric sizes, which on average fill that share of the free nodes."""
-    busy = round(_round_its_mean(occupancy, rng) * len(free))
+    busy = round(_shares_around(occupancy, rng) * len(free))
     nodes = np.roll(free, rng.integers(len(free) or 1)) if packed else rng.permutation(free)
     return {"job": np.cumsum(rng.random(busy) < 1 / mean_size), "node": nodes[:busy]}
 
 
-def at_work(jobs: Jobs, mean_load: float, rng: np.random.Generator) -> Jobs:
-    """With what is not known drawn: a job's nodes each send to one other, at a load of the job's own."""
+def with_traffic(jobs: Jobs, mean_load: float, rng: np.random.Generator) -> Jobs:
+    """Draws the loads and targets that are not known. Each node sends to one other of its job, at the job's load."""
     _, job = np.unique(jobs["job"], return_inverse=True)
-    loads, targets = _round_its_mean(mean_load, rng, job.max(initial=0) + 1), jobs["node"].copy()
+    loads, targets = _shares_around(mean_load, rng, job.max(initial=0) + 1), jobs["node"].copy()
     for each in range(len(loads)):
         targets[job == each] = round_a_cycle(jobs["node"][job == each], rng)
     return {"load": loads[job], "target": targets} | jobs
@@ -85,3 +87,17 @@ class Day:
         used, rates = np.flatnonzero(shares), _LEVELS * self.wiring.link_rate
         fullest = ((shares[used, None] * rates + self._carried[used]) / self.wiring.capacity[used, None]).max(axis=0)
         return float(np.interp(1, fullest, rates))
+
+
+def after_a_quiet_day(days: Iterable[Day]) -> Iterator[Day | None]:
+    """None, which stands for a day without other jobs, and then those days."""
+    yield None
+    yield from days
+
+
+def background_load(wiring: Wiring, loads: Array, day: Day | None) -> float:
+    """The others' demand on the links between switches, as a share of capacity, weighted by our job's `loads`."""
+    inner = slice(2 * wiring.nodes, None)
+    if not day or not loads[inner].any():
+        return 0.0
+    return float(np.average((day.offered / wiring.capacity)[inner], weights=loads[inner]))

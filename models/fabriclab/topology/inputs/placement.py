@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from fabriclab.readers.tables import load_table
 from fabriclab.readers.text import read_text
 
 MOST_NODES = 2**20
-WORDS = ("packed", "spread", "random")
+POLICIES = ("packed", "spread", "random")
 NODE = Number(None, "A node's number", whole=True, at_most=1e9)
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _IN_GROUP = re.compile(r"([0-9]{1,9}):([0-9]{1,9})")
@@ -24,11 +24,11 @@ _LIST = re.compile(r"[-\d\s,;:\[\]]+")
 
 @dataclass(frozen=True, eq=False)
 class Placement(Choice):
-    """One of `WORDS`, or nodes. These are kept as text, in ranges, so that they fit a table's cell."""
+    """One of `POLICIES`, or nodes. These are kept as text, in ranges, so that they fit a table's cell."""
 
     @property
     def valid(self) -> str:
-        return f"{', '.join(WORDS)}, a list of nodes such as '0-15 32 40', group:count pairs, or the path of a file"
+        return f"{', '.join(POLICIES)}, a list of nodes such as '0-15 32 40', group:count pairs, or the path of a file"
 
     def parse(self, value: Any) -> str:
         if isinstance(value, os.PathLike) or (isinstance(value, str) and _names_a_file(value)):
@@ -36,13 +36,13 @@ class Placement(Choice):
         if isinstance(value, pd.DataFrame):
             value = load_table(value, {"node": NODE}, ["node"])["node"]
         if is_many(value):
-            if any(isinstance(each, str) and each in WORDS for each in value):
+            if any(isinstance(each, str) and each in POLICIES for each in value):
                 raise FabriclabError("only numbers can be arrays; use `sweep` to compare placements")
             return _written(np.array([NODE.parse(each) for each in value], int).ravel())
-        if (text := str(value).strip().lower()) in WORDS:
+        if (text := str(value).strip().lower()) in POLICIES:
             return text
         if text[:1].isalpha():
-            raise unknown("placement", value, [*WORDS, "a list of nodes", "the path of a file"])
+            raise unknown("placement", value, [*POLICIES, "a list of nodes", "the path of a file"])
         words = _words(text)
         return " ".join(words) if words and all(map(_IN_GROUP.fullmatch, words)) else _written(nodes_in(text))
 
@@ -51,7 +51,7 @@ class Placement(Choice):
 
 
 def _names_a_file(text: str) -> bool:
-    is_word = text.strip().lower() in WORDS or _LIST.fullmatch(text)
+    is_word = text.strip().lower() in POLICIES or _LIST.fullmatch(text)
     return not is_word and bool(re.search(r"[/\\]|\.[A-Za-z]", text) or os.path.exists(text))  # noqa: PTH110
 
 
@@ -106,8 +106,8 @@ def _written(nodes: Array) -> str:
     return " ".join(f"{first}-{last}" if last > first else str(first) for first, last in ranges)
 
 
-def listed(placement: str, count: int, group_size: int | None) -> Array:
-    """The nodes of a placement that is none of the `WORDS`. A group, counted from 1, gives its first nodes."""
+def _listed(placement: str, count: int, group_size: int | None) -> Array:
+    """The nodes of a placement that is none of the `POLICIES`. A group, counted from 1, gives its first nodes."""
     if ":" not in placement:
         refuse_unknown(nodes := nodes_in(placement), count)
         return nodes
@@ -126,8 +126,44 @@ def listed(placement: str, count: int, group_size: int | None) -> Array:
     return np.concatenate(parts)
 
 
-def chosen(word: str, wanted: int, free: Array, seed: int) -> Array:
-    """So many of the free nodes. They rise, as a scheduler's do."""
-    if word == "random":
+def _chosen(policy: str, wanted: int, free: Array, seed: int) -> Array:
+    """So many of the free nodes, in rising order, as a scheduler lists them."""
+    if policy == "random":
         return np.sort(np.random.default_rng([seed, 3]).choice(free, wanted, replace=False))
-    return free[:wanted] if word == "packed" else free[np.arange(wanted) * len(free) // wanted]
+    return free[:wanted] if policy == "packed" else free[np.arange(wanted) * len(free) // wanted]
+
+
+class Allocation(NamedTuple):
+    """The nodes of a machine that a job may use, and the order in which it takes them."""
+
+    placement: str
+    node_count: int
+    group_size: int | None  # nodes in a group, if the machine has groups
+    taken: Array  # the nodes that other jobs are known to have
+    seed: int
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the user has named the nodes, rather than a policy."""
+        return self.placement not in POLICIES
+
+    def listed(self) -> Array:
+        with located("placement"):
+            return _listed(self.placement, self.node_count, self.group_size)
+
+    def room(self) -> int:
+        """The most nodes that the job can have."""
+        return len(self.listed()) if self.is_listed else self.node_count - len(self.taken)
+
+    def nodes(self, wanted: int) -> Array:
+        if self.is_listed:
+            return self.listed()[:wanted]
+        everything = np.arange(self.node_count)
+        nodes = _chosen(self.placement, wanted, everything, self.seed)
+        if np.isin(nodes, self.taken).any():
+            return _chosen(self.placement, wanted, np.setdiff1d(everything, self.taken), self.seed)
+        return nodes
+
+    def refuse_taken(self) -> None:
+        if self.is_listed and len(shared := np.intersect1d(self.listed(), self.taken)):
+            raise FabriclabError(f"placement: node {shared[0]} belongs to another job")

@@ -1,7 +1,8 @@
-"""Who sends how much to whom. The closed form and the simulator both start from this description."""
+"""Who sends how much to whom. The prediction and the simulator both start from this description."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ import pandas as pd
 from fabriclab.core.parameters import Array
 from fabriclab.engine.schedule import Round, evenly, packed, steps
 
-PATTERNS = ("uniform", "permutation", "halo", "hot_spot", "all_to_all")
-SAMPLED_STEPS = 32
+Pattern = Literal["uniform", "permutation", "halo", "hot_spot", "all_to_all"]
+PATTERNS = get_args(Pattern)
+SAMPLED_STEPS = 32  # so many steps of a long schedule, or partners in a large group, stand for all of them
 _NONE = np.zeros(0, int)
 
 
@@ -39,7 +41,7 @@ class Demand(NamedTuple):
         """With every pair written out."""
         if not self.products:
             return self
-        square: Any = sum(np.outer(u, v) for u, v in self.products)
+        square = reduce(np.add, (np.outer(u, v) for u, v in self.products))
         np.add.at(square, (self.sources, self.targets), self.sizes)
         np.fill_diagonal(square, 0)
         sources, targets = np.nonzero(square)
@@ -68,7 +70,7 @@ def _next(ranks: int, grid: Sequence[int], axis: int, step: int) -> Array:
 
 
 def along_every_axis(ranks: int, *grid: int) -> Demand:
-    """To both neighbours."""
+    """Each rank sends to both of its neighbours along each axis of the grid."""
     return _each_to([_next(ranks, grid, axis, step) for axis in range(len(grid)) for step in (1, -1)])
 
 
@@ -94,8 +96,8 @@ def round_a_cycle(members: Array, rng: np.random.Generator) -> Array:
     return targets
 
 
-def pattern(traffic: Any, grid: Sequence[int], hot_share: float, seed: int) -> Demand:
-    """For a size of one byte. In a matrix, that is what the mean sender sends."""
+def pattern(traffic: Pattern | pd.DataFrame, grid: Sequence[int], hot_share: float, seed: int) -> Demand:
+    """A pattern's messages for a size of one byte. A matrix is scaled so that the mean sender sends one byte."""
     ranks = int(np.prod(grid))
     everyone = np.ones(ranks)
     if isinstance(traffic, pd.DataFrame):

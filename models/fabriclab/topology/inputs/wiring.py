@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -31,23 +31,23 @@ class Wiring(ABC):
 
     @abstractmethod
     def inner_paths(self, sources: Array, targets: Array) -> Paths:
-        """With the inner links numbered from 0."""
+        """The inner links that each message crosses. Here they are numbered from 0."""
 
     @abstractmethod
     def inner_product(self, u: Array, v: Array) -> Array:
-        """Their loads if each node i sends u[i] v[j] to each node j. No pair is listed."""
+        """The inner links' loads if each node i sends u[i] v[j] to each node j. No pair is listed."""
 
     @abstractmethod
     def inner_links(self) -> pd.DataFrame:
-        """Each one's `kind`, its ends' names, `start` and `end`, and where to draw them, `x0` to `y1`."""
+        """Each inner link's `kind`, its ends' names, `start` and `end`, and where to draw them, `x0` to `y1`."""
 
     @abstractmethod
     def node_links(self) -> pd.DataFrame:
-        """The same for those into the network."""
+        """The same columns for the links from the nodes into the network."""
 
     @abstractmethod
     def hops(self, sources: Array, targets: Array) -> Array:
-        """Between different nodes."""
+        """The hops from each source to its target, which must be another node."""
 
     def adapted(self, demand: Demand, busy: Array | None = None) -> Self:
         """With the routes that suit a demand in bytes a second, beside the rates that each link is `busy` with."""
@@ -80,7 +80,7 @@ class Wiring(ABC):
         return Paths.of(*ends, (flows, 2 * self.nodes + links, shares))
 
     def inner_listed(self, sources: Array, targets: Array, sizes: Array) -> Array:
-        """Their loads from a list of messages."""
+        """The inner links' loads from a list of messages."""
         return self.inner_paths(sources, targets).loads(sizes, len(self.widths) - 2 * self.nodes)
 
     def loads(self, demand: Demand) -> Array:
@@ -100,6 +100,17 @@ class Wiring(ABC):
                 most = self.hops(np.full(len(others), sender), others).max(initial=most)
         return float(most)
 
+    def busiest_link_load(self, loads: Array) -> float:
+        """The bytes on the link that needs longest to carry them. Of parallel links, one is counted."""
+        link = np.argmax(loads / self.capacity)
+        return loads[link] / self.widths[link]
+
+    def routed(self, demand: Demand, busy: Array | None = None) -> Self:
+        """With the routes that suit a demand in bytes, if its busiest sender goes at the rate of its link."""
+        scale = self.link_rate / (demand.sent(self.nodes).max() or 1)
+        rates = demand._replace(sizes=demand.sizes * scale, products=[(u * scale, v) for u, v in demand.products])
+        return self.adapted(rates, busy)
+
     def table(self, loads: Array, seconds: float) -> pd.DataFrame:
         """`load` is the bytes on each of the parallel `links`, and `utilisation` their share of the time."""
         there = self.node_links()
@@ -116,6 +127,14 @@ class Wiring(ABC):
         table = table[table["start"] != table["end"]].reset_index(drop=True)
         table.attrs["units"] = {"load": "B"}
         return table
+
+
+class Network(NamedTuple):
+    """A wiring with its delays, in seconds."""
+
+    wiring: Wiring
+    per_hop: float
+    node_latency: float  # what the two ends add to a message
 
 
 def ends(kind: str, start: tuple[Array, Array, Array], end: tuple[Array, Array, Array]) -> pd.DataFrame:

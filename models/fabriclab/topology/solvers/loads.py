@@ -1,41 +1,34 @@
-"""The closed form's groundwork: for each step of a job, its busiest link and its longest path."""
+"""The busiest link and the longest path in each step of a job, and the job's time that follows from them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import sympy as sp
 
 from fabriclab.core.parameters import Array
-from fabriclab.topology.inputs.other_jobs import Day
+from fabriclab.topology.formulas.common import H, T, V, W
+from fabriclab.topology.inputs.other_jobs import Day, after_a_quiet_day, background_load
 from fabriclab.topology.inputs.traffic import Demand
-from fabriclab.topology.inputs.wiring import Wiring
+from fabriclab.topology.inputs.wiring import Network, Wiring
+from fabriclab.topology.inputs.workload import Workload
 
 
 class Profile(NamedTuple):
-    """Each array but the last two is [day, step], or [step]. Day 0 is a quiet one. Bytes are for a size of 1."""
+    """The steps of a job on each of some days, for a size of 1 byte. Day 0 is one without other jobs."""
 
-    times: Array
-    largest: Array  # message
-    node_bytes: Array  # that the busiest sender or receiver moves
-    all_bytes: Array
-    busy: Array  # the seconds that the busiest link needs
-    mean_hops: Array
-    most_hops: Array
+    times: Array  # [step]: how often it comes
+    largest: Array  # [step]: the bytes of its largest message
+    node_bytes: Array  # [step]: the bytes that the busiest sender or receiver moves
+    all_bytes: Array  # [step]: the bytes of all its messages
+    busy: Array  # [day, step]: the seconds that the busiest link needs
+    mean_hops: Array  # [day, step]
+    most_hops: Array  # [day, step]
     busiest_link: Array  # [day]: the bytes on it, over the whole job
     background: Array  # [day]: the others' utilisation of the inner links, weighted by our own
-
-
-def routed(wiring: Wiring, demand: Demand, day: Day | None) -> Wiring:
-    """The routes for a demand whose busiest sender goes at the rate of its link."""
-    scale = wiring.link_rate / (demand.sent(wiring.nodes).max() or 1)
-    rates = demand._replace(sizes=demand.sizes * scale, products=[(u * scale, v) for u, v in demand.products])
-    return wiring.adapted(rates, day.offered if day else None)
-
-
-def on_busiest(wiring: Wiring, loads: Array) -> float:
-    """The bytes on one of the parallel links that take longest."""
-    link = np.argmax(loads / wiring.capacity)
-    return loads[link] / wiring.widths[link]
 
 
 def profile(wiring: Wiring, steps: Iterable[tuple[float, Demand]], days: Iterable[Day] = ()) -> Profile:
@@ -49,10 +42,10 @@ def profile(wiring: Wiring, steps: Iterable[tuple[float, Demand]], days: Iterabl
     times, largest, node_bytes, all_bytes = np.reshape(own, (-1, 4)).T
     quiet = None
     rows, totals = [], []
-    for day in after_a_quiet_one(days):
+    for day in after_a_quiet_day(days):
         total, row = np.zeros(len(wiring.capacity)), []
         for at, (repeats, demand, sent) in enumerate(sending):
-            routes = routed(wiring, demand, day)
+            routes = wiring.routed(demand, day.offered if day else None)
             loads = routes.loads(demand)
             busy = (loads / wiring.capacity).max()
             if day:
@@ -64,21 +57,60 @@ def profile(wiring: Wiring, steps: Iterable[tuple[float, Demand]], days: Iterabl
             total += repeats * loads
         quiet = quiet or row
         rows.append(row)
-        totals.append((on_busiest(wiring, total), background(wiring, total, day)))
+        totals.append((wiring.busiest_link_load(total), background_load(wiring, total, day)))
     by_step = np.reshape(rows, (len(rows), len(sending), 3)).transpose(2, 0, 1)
     return Profile(times, largest, node_bytes, all_bytes, *by_step, *np.transpose(totals))
 
 
-def background(wiring: Wiring, loads: Array, day: Day | None) -> float:
-    inner = slice(2 * wiring.nodes, None)
-    if not day or not loads[inner].any():
-        return 0.0
-    return float(np.average((day.offered / wiring.capacity)[inner], weights=loads[inner]))
+def job_times(network: Network, profile: Profile, size: float, pace: float = 0) -> Array:
+    """The job's time on each day. A node needs `pace` seconds for a byte, whatever the links allow."""
+    draining = size * np.maximum(profile.busy, pace * profile.node_bytes)
+    lone = size * profile.largest / network.wiring.capacity[0]
+    each = np.maximum(network.per_hop * profile.mean_hops + draining, network.per_hop * profile.most_hops + lone)
+    return (network.node_latency + each) @ profile.times
 
 
-def after_a_quiet_one(days: Iterable[Day]) -> Iterator[Day | None]:
-    yield None
-    yield from days
+def job_means(network: Network, profile: Profile, workload: Workload) -> dict[sp.Symbol, float]:
+    """The job's time, hops, busiest link and bytes sent, as means over the days."""
+    sent = profile.times * profile.all_bytes
+    return {
+        T: usual_days(job_times(network, profile, workload.size)).mean(),
+        H: np.mean(usual_days(profile.mean_hops) @ sent) / sent.sum(),
+        W: workload.size * usual_days(profile.busiest_link).mean(),
+        V: workload.size * sent.sum() / workload.senders(),
+    }
+
+
+def usual_days(by_day: Array) -> Array:
+    """Without the quiet day, unless there is no other."""
+    return by_day[1:] if len(by_day) > 1 else by_day
+
+
+def on_links(wiring: Wiring, steps: Iterable[tuple[float, Demand]]) -> Array:
+    """The bytes that all the steps put on each link of a quiet machine."""
+    return sum((times * wiring.routed(each).loads(each) for times, each in steps), np.zeros(len(wiring.capacity)))
+
+
+@dataclass(frozen=True)
+class _Task:
+    key: Hashable
+    work: Callable[[], Profile] = field(compare=False)
+
+
+@lru_cache(1024)
+def _result_of(task: _Task) -> Profile:
+    return task.work()
+
+
+def remembered(settings: Mapping[str, object], work: Callable[[], Profile]) -> Profile:
+    """The result of `work`, which is done only once for the same settings."""
+    key = tuple(
+        (name, tuple(value), pd.util.hash_pandas_object(value).to_numpy().tobytes())
+        if isinstance(value, pd.DataFrame)
+        else value
+        for name, value in settings.items()
+    )
+    return _result_of(_Task(key, work))
 
 
 def _largest(demand: Demand) -> float:

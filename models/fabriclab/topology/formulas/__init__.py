@@ -1,0 +1,1 @@
+"""The symbols and expressions of the topologies' predictions."""

@@ -1,0 +1,70 @@
+"""What a job sends: a traffic pattern, a matrix or a collective, among so many ranks."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fabriclab.engine.collectives import Call, our_name, rounds_of
+from fabriclab.engine.schedule import Round, at_once
+from fabriclab.topology.inputs import traffic
+from fabriclab.topology.inputs.traffic import SAMPLED_STEPS, Demand, Pattern
+
+SCHEDULE_SIZE = 2**30  # a schedule counts whole bytes, so it is written for this size and then scaled
+
+
+class Schedule(NamedTuple):
+    rounds: list[Round]
+    unit: float  # the bytes that a size of 1 in those rounds stands for
+
+
+class Workload(NamedTuple):
+    traffic: Pattern | pd.DataFrame
+    collective: str  # "none" if the traffic is sent instead
+    algorithm: str | None
+    ranks: int
+    size: float
+    grid: tuple[int, ...]  # the ranks along each axis, for a halo
+    hot_spot_share: float = 0
+    seed: int = 0
+
+    @property
+    def is_matrix(self) -> bool:
+        return isinstance(self.traffic, pd.DataFrame) and self.collective == "none"
+
+    def pattern(self) -> Demand:
+        """The pattern's or the matrix's messages, for a size of 1."""
+        return traffic.pattern(self.traffic, self.grid, self.hot_spot_share, self.seed)
+
+    def senders(self) -> int:
+        return len(np.unique(self.pattern().sources)) if self.is_matrix else self.ranks
+
+    def as_multicast(self) -> "Workload":
+        """The same ranks and size, sent from rank 0 down a binomial tree."""
+        return self._replace(collective="bcast", algorithm="binomial_far_first")
+
+    def steps(self, most: int = SAMPLED_STEPS) -> Iterable[tuple[float, Demand]]:
+        """How often each step comes, and its messages for a size of 1. Of a long schedule, `most` stand for all."""
+        if self.collective == "none":
+            return [(1, self.pattern())]
+        return collective_steps(self.collective, self.algorithm, self.ranks, most=most)
+
+    def schedule(self) -> Schedule:
+        """Every message, for a simulator."""
+        if self.collective != "none":
+            return Schedule(_rounds(self.collective, self.algorithm, self.ranks), self.size / SCHEDULE_SIZE)
+        sources, targets, sizes, _ = self.pattern().listed()
+        unit = sizes.max() / SCHEDULE_SIZE
+        return Schedule(at_once(sources, targets, np.rint(sizes / unit), self.ranks), self.size * unit)
+
+
+def _rounds(collective: str, algorithm: str | None, ranks: int, per_node: int = 1) -> list[Round]:
+    return rounds_of(collective, our_name(collective, algorithm), Call(ranks, SCHEDULE_SIZE, per_node))
+
+
+def collective_steps(
+    collective: str, algorithm: str | None, ranks: int, per_node: int = 1, most: int = SAMPLED_STEPS
+) -> Iterable[tuple[float, Demand]]:
+    """How often each step of a collective comes, and its messages for a size of 1."""
+    return traffic.demands(_rounds(collective, algorithm, ranks, per_node), ranks, 1 / SCHEDULE_SIZE, most)

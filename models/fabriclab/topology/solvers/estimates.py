@@ -1,0 +1,45 @@
+"""Today's background load and the job's time, estimated from the days that the model has drawn."""
+
+import numpy as np
+import pandas as pd
+from numpy.polynomial.polynomial import polyfit, polyval
+
+from fabriclab.core import units
+from fabriclab.core.errors import FabriclabError, warn
+from fabriclab.core.parameters import Array
+
+COLUMNS = ["background_load", "completion_time", "completion_time_low", "completion_time_high"]
+_RANGE = (0.05, 0.95)  # the quantiles that give the low and the high time
+
+
+def _table(rows: Array) -> pd.DataFrame:
+    estimates = pd.DataFrame(rows, columns=COLUMNS)
+    estimates.attrs["units"] = dict.fromkeys(COLUMNS[1:], "s")
+    return estimates
+
+
+def from_days(days: pd.DataFrame) -> pd.DataFrame:
+    """One row, for a day that could be any of these."""
+    times = days["completion_time"]
+    return _table(np.array([[days["background_load"].mean(), times.mean(), *times.quantile(_RANGE)]]))
+
+
+def from_probe(days: pd.DataFrame, probed: Array, measured: Array) -> pd.DataFrame:
+    """A row for each `measured` time of a probe that takes the times `probed` on those days."""
+    if np.ptp(probed) <= 1e-9 * probed.max():
+        raise FabriclabError(
+            "the probe takes the same time on every modelled day, so it tells nothing; "
+            "give an occupancy, or choose a probe that shares links with the other jobs"
+        )
+    if np.any((measured < probed.min() / 2) | (measured > 2 * probed.max())):
+        span = " to ".join(units.show(each, "s", 3) for each in (probed.min(), probed.max()))
+        warn(f"the probe takes {span} on the modelled days, so the estimate from a time far outside that is a guess")
+    values = days[["background_load", "completion_time"]].to_numpy()
+    lines = polyfit(probed / probed.mean(), values, 1)
+    load, expected = polyval(measured / probed.mean(), lines)
+    residuals = values[:, 1] - polyval(probed / probed.mean(), lines)[1]
+    quiet = (days["completion_time"] / days["slowdown"]).iloc[0]
+    times = np.maximum(expected[:, None] + [0, *np.quantile(residuals, _RANGE)], min(quiet, values[:, 1].min()))
+    estimates = _table(np.column_stack([np.maximum(load, 0), times]))
+    estimates.insert(0, "probe_time", measured)
+    return estimates
