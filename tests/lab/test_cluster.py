@@ -17,7 +17,7 @@ from distributed import Client
 
 import fabriclab as fl
 from fabriclab.lab.batch import worker_files
-from fabriclab.study.worker_calls import Shipper
+from fabriclab.study.worker_calls import CallPacker
 from toys import Link, Route
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -171,13 +171,13 @@ def test_the_finished_rows_outlive_an_error():
 def test_a_worker_without_our_fabriclab_is_named(monkeypatch, lack, message):
     import cloudpickle
 
-    shipper = Shipper()
-    sent = cloudpickle.dumps(shipper.sent(Link().predict))
+    packer = CallPacker()
+    sent = cloudpickle.dumps(packer.pack(Link().predict))
     with monkeypatch.context() as patch:
         lack(patch)
         reply = cloudpickle.loads(sent)()
     with pytest.raises(fl.FabriclabError, match=f"the worker on .* {message}"):
-        shipper.received(reply)
+        packer.unpack(reply)
 
 
 def test_an_unreachable_scheduler_is_one_message(cli, study, monkeypatch):
