@@ -1,53 +1,99 @@
 """The best clock for every launch, for a fixed order of kernels on each GPU.
 
-The core finds the least of energy plus a price on time. On one GPU that is a shortest path. On several, the time is a
-maximum over paths: a mixture of paths splits the problem by GPU and bounds it from below, and an integer program closes
-the gap if the graph is small. The least product of energy and time is the least such sum at the right price.
+Every objective is reached by minimising energy + price * time, for some price in joules a second:
+
+- On one GPU, that is a shortest path through the launches and their clocks.
+- On several, the program's time is that of its longest path. Replacing the longest path by a weighted mixture of paths
+  splits the problem into one shortest path for each GPU, and gives a lower bound. If the program is small, an integer
+  program then finds the exact optimum.
+- The least product of energy and time is found by searching for the right price.
 """
 
 import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import sympy as sp
 
-from fabriclab.core.parameters import Numeric
-from fabriclab.energy.inputs.programs import Graph
+from fabriclab.core.formulas import Formula, Solved
+from fabriclab.core.parameters import Array, Numeric
+from fabriclab.core.pointwise import POINT
+from fabriclab.energy import formulas as f
+from fabriclab.energy.inputs.curves import Curve, shared_clocks
+from fabriclab.energy.inputs.plans import ClockPlan, Machine, Objective, Policy
+from fabriclab.energy.inputs.programs import Graph, unrolled
 
 EXACT_UP_TO = 16  # launches, on several GPUs
-_ROUNDS = 200
-_PRICES = 40
-_CLOSE = 1e-9
+_MOST_MIXTURES = 200  # of paths, tried at one price
+_MOST_PRICES = 40
+_CLOSE = 1e-9  # a plan within this share of the bound is the best
+_NEAR_PRICE = 0.03  # where the sums are only bounds, a price within this share of one that was tried is not tried
+_POWER_EXPONENTS = np.array([0, 1, 3])  # of the clock, in a kernel's power
 _TIE = 1e-7  # the weight of energy when time is the objective, to choose among equally quick plans
 
 
-class Machine(NamedTuple):
-    switch_time: float
-    switch_energy: float
-    idle_power: float
-    hidden: bool  # whether a change overlaps communication and waiting
+def time_at(curve: Curve, clocks: Array) -> Array:
+    """Timers are precise, and a kernel's curve bends where memory takes over, so a + b / f is taken piecewise."""
+    return np.interp(-1 / clocks, -1 / curve.measured, curve.times)
+
+
+def power_at(curve: Curve, clocks: Array) -> Array:
+    """Power meters are noisy, and a plan would chase each lucky reading, so one law is fitted to them all."""
+    from scipy.optimize import nnls  # slow to import
+
+    def terms(at: Array) -> Array:
+        return (at[:, None] / curve.measured[-1]) ** _POWER_EXPONENTS
+
+    if len(curve.measured) <= len(_POWER_EXPONENTS):
+        return np.interp(clocks, curve.measured, curve.powers)
+    return terms(clocks) @ nnls(terms(curve.measured) / curve.powers[:, None], np.ones(len(curve.powers)))[0]
+
+
+class Workload(NamedTuple):
+    """`times` and `powers` have a row for each of the `launches`, and a column for each of the candidate `clocks`."""
+
+    launches: pd.DataFrame
+    graph: Graph
+    curves: dict[str, Curve]
+    clocks: Array
+    times: Array
+    powers: Array
+
+
+def workload(program: pd.DataFrame, curves: dict[str, Curve], repeats: int, held_clock: float | None) -> Workload:
+    """The candidates are the clocks that all the kernels share, or only `held_clock` if one is given."""
+    launches, graph = unrolled(program, repeats)
+    clocks = np.array([held_clock], float) if held_clock else shared_clocks(curves)
+    laws = np.array([(time_at(each, clocks), power_at(each, clocks)) for each in curves.values()])
+    times, powers = laws[pd.Index(curves).get_indexer(launches["kernel"])].swapaxes(0, 1)
+    return Workload(launches, graph, curves, clocks, times * launches["scale"].to_numpy(float)[:, None], powers)
 
 
 class Outcome(NamedTuple):
-    clocks: Numeric  # for each launch, a position among the candidates
-    changes: Numeric  # whether the clock changes before it
-    ends: Numeric
-    path: Numeric
+    """A choice of clocks, and what it leads to. Each array has an element for each launch."""
+
+    clocks: Array  # its clock's position among the candidates
+    changes: Array  # whether the clock changes before it
+    ends: Array
+    path: Array  # 0 off the critical path, 1 if that reaches it along its own GPU, and 2 if from another
     time: float
     energy: float
 
-    def value(self, objective: str) -> float:
+    def value(self, objective: Objective) -> float:
         return self.time * self.energy if objective == "product" else getattr(self, objective)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`times` and `energies` have a row a launch, and a column a clock."""
+    """`times` and `energies` have a row for each launch, and a column for each candidate clock."""
 
     graph: Graph
-    times: Numeric
-    energies: Numeric
+    times: Array
+    energies: Array
     machine: Machine
 
     @cached_property
@@ -55,31 +101,33 @@ class Problem:
         return int(np.sum(self.graph.previous < 0))
 
     @cached_property
-    def _above_idle(self) -> Numeric:
-        """A GPU draws its idle power throughout, so the energy is a sum of these, the changes' and a price on time."""
+    def _above_idle(self) -> Array:
+        """Each launch's energy beyond the idle power. The idle power is drawn throughout, so it is a price on time."""
         return self.energies - self.machine.idle_power * self.times
 
-    def outcome(self, clocks: Numeric) -> Outcome:
+    def outcome(self, clocks: Array) -> Outcome:
         from fabriclab.energy.kernels import schedule
 
         previous, at = self.graph.previous, (np.arange(len(clocks)), clocks)
         changes = (previous >= 0) & (clocks != clocks[previous])
-        ends, path = schedule(self.graph, self.times[at], changes * self.machine.switch_time, self.machine.hidden)
+        ends, path = schedule(
+            self.graph, self.times[at], changes * self.machine.switch_time, self.machine.hide_switches
+        )
         energy = self._above_idle[at].sum() + changes.sum() * self.machine.switch_energy
         return Outcome(
             clocks, changes, ends, path, ends.max(), energy + self.gpus * self.machine.idle_power * ends.max()
         )
 
-    def one_clock(self, objective: str) -> Outcome:
+    def one_clock(self, objective: Objective) -> Outcome:
         count, clocks = self.times.shape
         return min((self.outcome(np.full(count, at)) for at in range(clocks)), key=lambda each: each.value(objective))
 
-    def own_clocks(self, objective: str) -> Outcome:
-        """Each kernel's best, as if it ran alone."""
+    def own_clocks(self, objective: Objective) -> Outcome:
+        """Every launch at the clock that would be best for it if it ran alone."""
         values = {"energy": self.energies, "time": self.times, "product": self.energies * self.times}
         return self.outcome(values[objective].argmin(axis=1))
 
-    def phases(self, objective: str) -> tuple[Outcome, float]:
+    def phases(self, objective: Objective) -> tuple[Outcome, float]:
         """The best plan found, and a value of the objective that none can beat."""
         simple = [self.one_clock(objective), self.own_clocks(objective)]
         if objective == "product":
@@ -90,28 +138,35 @@ class Problem:
         return best, (least - best.energy) / price
 
     def _least_product(self, plans: list[Outcome]) -> tuple[Outcome, float]:
-        """Each price's least sum is a line below all plans. Cut the corner of least product until it is a plan."""
+        """The plan with the least product of energy and time, and a lower bound on that product.
+
+        In the plane of time and energy, each price gives a line below which no plan lies. The least product above all
+        the lines is at one of their corners. That corner's own price is tried next, until a plan reaches the corner.
+        """
         prices = plans[0].energy / plans[0].time * np.array([0, 1, 1e3])
         sums: list[float] = []
-        for _ in range(_PRICES):
+        for _ in range(_MOST_PRICES):
             for price in prices[len(sums) :]:
                 plan, least = self._least_sum(price, plans)
                 plans.append(plan)
                 sums.append(least)
             time, energy = self._least_corner(prices, np.array(sums))
             best = min(plans, key=lambda each: each.value("product"))
-            # Unless the sums are exact, the corner stays; and the product is so flat that a near price adds nothing.
+            # With inexact sums no plan need ever reach the corner, so stop once its price has been tried.
             is_exact = self.gpus == 1 or len(self.times) <= EXACT_UP_TO
-            settled = np.isclose(prices, energy / time, rtol=_CLOSE if is_exact else 0.03, atol=0).any()
+            settled = np.isclose(prices, energy / time, rtol=_CLOSE if is_exact else _NEAR_PRICE, atol=0).any()
             if settled or best.value("product") <= time * energy * (1 + _CLOSE):
                 break
             prices = np.append(prices, energy / time)
         return best, time * energy
 
-    def _least_corner(self, prices: Numeric, sums: Numeric) -> tuple[float, float]:
+    def _least_corner(self, prices: Array, sums: Array) -> tuple[float, float]:
+        """The time and the energy at which the product is least, above the lines of these prices and sums."""
         from fabriclab.energy.kernels import schedule
 
-        quickest = schedule(self.graph, self.times.min(axis=1), np.zeros(len(self.times)), self.machine.hidden)[0].max()
+        quickest = schedule(self.graph, self.times.min(axis=1), np.zeros(len(self.times)), self.machine.hide_switches)[
+            0
+        ].max()
         one, other = np.triu_indices(len(prices), 1)
         times = np.maximum(quickest, [quickest, *(sums[one] - sums[other]) / (prices[one] - prices[other])])
         energies = np.max(sums - prices * times[:, None], axis=1)
@@ -124,24 +179,24 @@ class Problem:
         def cost(plan: Outcome) -> float:
             return plan.energy + price * plan.time
 
-        talk, rate = self.graph.communication, price + self.gpus * self.machine.idle_power
-        delay = np.maximum(self.machine.switch_time - talk * self.machine.hidden, 0)
-        # The share of the mixture that passes through each launch, and that is held up by a change before it.
-        through, held = np.full((2, len(talk)), 1 / self.gpus)
+        communication, rate = self.graph.communication, price + self.gpus * self.machine.idle_power
+        delay = np.maximum(self.machine.switch_time - communication * self.machine.hide_switches, 0)
+        # For each launch: the share of the mixture of paths that passes through it, and the share that a change delays.
+        through, held = np.full((2, len(communication)), 1 / self.gpus)
         best, bound = min(known, key=cost), -np.inf
-        for turn in range(_ROUNDS):
+        for turn in range(_MOST_MIXTURES):
             costs = self._above_idle + (rate * through)[:, None] * self.times
             clocks, least = cheapest_clocks(
                 self.graph.previous, costs, self.machine.switch_energy + rate * held * delay
             )
             plan = self.outcome(clocks)
-            best, bound = min(best, plan, key=cost), max(bound, least + rate * through @ talk)
+            best, bound = min(best, plan, key=cost), max(bound, least + rate * through @ communication)
             if cost(best) - bound <= _CLOSE * cost(best):
                 return best, cost(best)
             step = 1 / (turn + 4)
             through += step * ((plan.path > 0) - through)
-            held += step * ((plan.path == 1 if self.machine.hidden else plan.path > 0) - held)
-        if len(talk) <= EXACT_UP_TO and (exact := self._integer_program(rate, best)):
+            held += step * ((plan.path == 1 if self.machine.hide_switches else plan.path > 0) - held)
+        if len(communication) <= EXACT_UP_TO and (exact := self._integer_program(rate, best)):
             return (best := min(best, exact, key=cost)), cost(best)
         return best, bound
 
@@ -156,11 +211,11 @@ class Problem:
         changes, ends, last = variables[-2 * count - 1 : -count - 1], variables[-count - 1 : -1], variables[-1]
         rows = []  # each a sum of variables, and its least value
         for at, before in enumerate(self.graph.previous):
-            start, talk = ends[at] - self.times[at] / unit @ has[at], self.graph.communication[at] / unit
+            start, communication = ends[at] - self.times[at] / unit @ has[at], self.graph.communication[at] / unit
             switch = self.machine.switch_time / unit * changes[at]
-            rows += [(last - ends[at], 0), (start, talk)]
+            rows += [(last - ends[at], 0), (start, communication)]
             for other in [*self.graph.waits_for(at), *[before] * int(before >= 0)]:
-                rows.append((start - ends[other] - switch * (not self.machine.hidden), talk))
+                rows.append((start - ends[other] - switch * (not self.machine.hide_switches), communication))
             if before >= 0:
                 rows.append((start - ends[before] - switch, 0))
                 rows += zip(changes[at] - has[at] + has[before], itertools.repeat(0))
@@ -177,3 +232,71 @@ class Problem:
             options={"presolve": False, "mip_rel_gap": 0, "node_limit": 10_000},
         )
         return self.outcome((has @ found.x).argmax(axis=1)) if found.success else None
+
+
+class Solution:
+    """The clocks that a policy chooses for a workload, with their predicted times and energies."""
+
+    def __init__(self, work: Workload, scale: float, machine: Machine, policy: Policy, objective: Objective) -> None:
+        self.work, self.scale = work, scale
+        self.problem = problem = Problem(work.graph, scale * work.times, scale * work.times * work.powers, machine)
+        if policy == "phase":
+            self.outcome, bound = problem.phases(objective)
+        else:
+            self.outcome = (problem.own_clocks if policy == "kernel" else problem.one_clock)(objective)
+            bound = self.outcome.value(objective)
+        self.gap = round(max(1 - bound / self.outcome.value(objective), 0), 6)
+        chosen = np.arange(len(work.launches)), self.outcome.clocks
+        self.times, self.energies = problem.times[chosen], problem.energies[chosen]
+
+    def values(self) -> dict[sp.Symbol, float]:
+        return {
+            f.T: self.outcome.time,
+            f.T_busy: self.times.sum(),
+            f.E_busy: self.energies.sum(),
+            f.n: self.outcome.changes.sum(),
+            f.G: self.problem.gpus,
+            f.gap: self.gap,
+        }
+
+    def plan(self) -> ClockPlan:
+        work = self.work
+        phase = pd.Series(self.outcome.changes).groupby(work.launches["rank"]).cumsum()
+        launches = work.launches.assign(core_mhz=work.clocks[self.outcome.clocks], phase=phase)
+        return ClockPlan(launches, work.graph, work.curves, self.scale, self.problem.machine)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The plan by phase and by launch, and each kernel's fitted curve."""
+        plan = self.plan().timeline(self.outcome.ends - self.times, self.outcome.ends, self.energies)
+        phases = plan.groupby(["rank", "phase", "core_mhz"], as_index=False).agg(
+            launches=("kernel", "size"), start=("start", "min"), end=("end", "max"), energy=("energy", "sum")
+        )
+        clocks = shared_clocks(self.work.curves)
+        rows = {
+            name: pd.DataFrame({"core_mhz": clocks, "time": time_at(curve, clocks), "power": power_at(curve, clocks)})
+            for name, curve in self.work.curves.items()
+        }
+        fitted = pd.concat(rows, names=["kernel"]).reset_index("kernel").reset_index(drop=True)
+        return {"phases": phases, "plan": plan, "curves": fitted.assign(energy=fitted["time"] * fitted["power"])}
+
+
+def solved_formulas(
+    solver_of: Callable[[sp.Symbol], Callable[[Numeric], Numeric]], hide_switches: bool
+) -> Iterator[Formula]:
+    """What follows from the chosen clocks. `solver_of(symbol)` gives that item of `Solution.values` at each point."""
+    yield Solved(
+        f.T,
+        (),
+        "The time is the end of the last launch, with the best clocks for the objective that the policy's search finds",
+        solver=solver_of(f.T),
+        inputs=(POINT,),
+        steps=f.schedule(hide_switches),
+    )
+    for symbol, equations, meaning in (
+        (f.T_busy, f.TIME_IN_KERNELS, "The time in kernels"),
+        (f.E_busy, f.ENERGY_IN_KERNELS, "The energy in kernels"),
+        (f.n, f.CHANGES, "The changes of clock"),
+        (f.G, (), "There is one GPU for each rank of the program"),
+        (f.gap, (), "The gap is the share by which a proven lower bound on the objective lies below the plan's value"),
+    ):
+        yield Solved(symbol, equations, meaning, solver=solver_of(symbol), inputs=(POINT,))

@@ -1,1 +1,1 @@
-"""Plain records that the formulas and the simulator both start from."""
+"""Plain records that the solvers and the simulator both start from."""

@@ -1,4 +1,4 @@
-"""A kernel's time and power at any clock, from a sweep of measurements."""
+"""Each kernel's measured time and power against the clock, from a sweep."""
 
 from functools import cache
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabriclab.core.errors import FabriclabError, unknown
+from fabriclab.core.errors import FabriclabError, located, unknown
 from fabriclab.core.files import bundled
-from fabriclab.core.parameters import Name, Number, Numeric, Parameter
+from fabriclab.core.parameters import Array, Name, Number, Parameter
 from fabriclab.readers.tables import load_table
 
-POWERS = np.array([0, 1, 3])  # leakage; switching at the least voltage; switching as the voltage rises with the clock
 _COLUMNS: dict[str, Parameter] = {
     "kernel": Name(None, "The kernel"),
     "core_mhz": Number(None, "The cores' clock", positive=True, at_most=1e5),
@@ -53,28 +52,28 @@ def of_one_gpu(sweep: pd.DataFrame, gpu: str | None, memory_mhz: float | None) -
 class Curve:
     """One kernel's `measured` clocks, with the median `times` and `powers` of the runs at each."""
 
-    def __init__(self, clocks: Numeric, times: Numeric, energies: Numeric) -> None:
+    def __init__(self, clocks: Array, times: Array, energies: Array) -> None:
         self.measured = np.unique(clocks)
         runs = np.where(clocks == self.measured[:, None], 1.0, np.nan)
         self.times, self.powers = np.nanmedian([runs * times, runs * energies / times], axis=2)
 
-    def time(self, clocks: Numeric) -> Numeric:
-        """Timers are precise, and a kernel bends where memory takes over, so a + b / f is taken piecewise."""
-        return np.interp(-1 / clocks, -1 / self.measured, self.times)
 
-    def power(self, clocks: Numeric) -> Numeric:
-        """Power meters are noisy, and a plan would chase each lucky reading, so one law is fitted to them all."""
-        from scipy.optimize import nnls  # slow to import
+def of_kernels(sweep: pd.DataFrame, program: pd.DataFrame, lowest_mhz: float, name_lines: bool) -> dict[str, Curve]:
+    """The curve of each kernel in the program. With `name_lines`, an error says where the program names the kernel."""
+    rows, curves = sweep.groupby("kernel", sort=False).indices, {}
+    runs = sweep[["core_mhz", "kernel_time_s", "energy_j"]].to_numpy(float)
+    for name, line in program.drop_duplicates("kernel")[["kernel", "line"]].itertuples(index=False):
+        if name not in rows:
+            with located(f"program: line {line}" if name_lines else ""):
+                raise unknown("kernel", name, rows)
+        own = runs[rows[name]]
+        if own[:, 0].max() < lowest_mhz:
+            raise FabriclabError(f"{name} has no run from {lowest_mhz:g} MHz up; lower lowest_mhz")
+        curves[name] = Curve(*own[own[:, 0] >= lowest_mhz].T)
+    return curves
 
-        def terms(at: Numeric) -> Numeric:
-            return (at[:, None] / self.measured[-1]) ** POWERS
 
-        if len(self.measured) <= len(POWERS):
-            return np.interp(clocks, self.measured, self.powers)
-        return terms(clocks) @ nnls(terms(self.measured) / self.powers[:, None], np.ones(len(self.powers)))[0]
-
-
-def shared_clocks(curves: dict[str, Curve]) -> Numeric:
+def shared_clocks(curves: dict[str, Curve]) -> Array:
     """The measured clocks that lie within every kernel's range."""
     slowest = max(curves, key=lambda name: curves[name].measured[0])
     fastest = min(curves, key=lambda name: curves[name].measured[-1])

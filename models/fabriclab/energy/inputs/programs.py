@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError, nearest, unknown
-from fabriclab.core.parameters import Name, Number, Numeric, Parameter, is_blank
+from fabriclab.core.parameters import Array, Name, Number, Parameter, is_blank
 from fabriclab.readers.csv import read_csv
 from fabriclab.readers.tables import in_file, load_table, refuse_first
 
@@ -28,17 +28,17 @@ _COLUMNS: dict[str, Parameter] = {
 class Graph(NamedTuple):
     """Launches in an order in which they can run. Launch i waits for `needs[first_need[i] : first_need[i + 1]]`."""
 
-    previous: Numeric  # the launch before it on its GPU, or -1
-    first_need: Numeric
-    needs: Numeric
-    communication: Numeric
+    previous: Array  # the launch before it on its GPU, or -1
+    first_need: Array
+    needs: Array
+    communication: Array
 
-    def waits_for(self, launch: int) -> Numeric:
+    def waits_for(self, launch: int) -> Array:
         return self.needs[self.first_need[launch] : self.first_need[launch + 1]]
 
 
 def load_program(source: Any) -> pd.DataFrame:
-    """A row a launch, with every column filled."""
+    """A table with a row for each launch of a kernel, in which blank cells have been given their defaults."""
     is_file = isinstance(source, str | os.PathLike)
     frame = read_csv(source, _COLUMNS) if is_file else source
     if not isinstance(frame, pd.DataFrame) or frame.empty:
@@ -71,7 +71,10 @@ def _text(cell: Any) -> str:
 
 
 def example(name: str, kernels: Sequence[str]) -> pd.DataFrame:
-    """Each kernel in turn. In a halo, a ring of unequal ranks does so, and swaps data before every other kernel."""
+    """A built-in program. A `sequence` runs each kernel in turn on one GPU.
+
+    In a `halo`, a ring of ranks with unequal work does the same, and swaps data before every other kernel.
+    """
     rows: list[tuple[Any, ...]] = []
     for step, kernel in enumerate(kernels):
         for rank in range(_HALO_RANKS if name == "halo" else 1):
