@@ -1,19 +1,26 @@
 """How the timesteps compare with simulation, outside tables and papers' claims."""
 
+import itertools
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
+from fabriclab.congestion.flow_join import FlowJoin
+from fabriclab.core.model import Model
 from fabriclab.md.calibration.job import calibrated
 from fabriclab.md.calibration.runs import with_ranks_per_node
 from fabriclab.md.timestep import Timestep
 from fabriclab.md.wafer import WaferTimestep
+from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.readers.measurements import dataset
+from fabriclab.rnic.rnic import Rnic
 from fabriclab.study.evidence import (
     ALL,
     HARDWARE,
     MEDIAN,
     MOST,
+    OWN,
     Between,
     Claim,
     Row,
@@ -37,7 +44,7 @@ def traffic_backtests(counted: pd.DataFrame) -> pd.DataFrame:
 
 
 def _traffic_rows(trial: Trial) -> Iterator[Row]:
-    """The jobs were in view as the count was written."""
+    """These are not held out: the jobs were in view as the counting of messages was written."""
     counted = dataset("md_traffic")
     names = trial.some(counted.drop_duplicates("series"))["series"]
     trials = traffic_backtests(counted[counted["series"].isin(names)])
@@ -45,6 +52,29 @@ def _traffic_rows(trial: Trial) -> Iterator[Row]:
         errors = relative(trials[name], trials[f"ref_{name}"])
         for within in (Within(median, MEDIAN), Within(most, MOST)):
             yield Row(name, "from one log", "counts of real LAMMPS and GROMACS", HARDWARE, False, errors, within)
+
+
+def _plugin_rows() -> Iterator[Row]:
+    """The error of the change in ns/day that each plug-in causes. The layouts are not held out."""
+    plugins: dict[str, dict[str, Model]] = {
+        "a small NIC cache": {"nic": Rnic(capacity=16, miss_penalty="1 us")},
+        "HPCC's queue": {"congestion": FlowJoin(scheme="hpcc")},
+        "FNCC's queue": {"congestion": FlowJoin(scheme="fncc")},
+        "in-network reduction": {"switch": SwitchAllreduce(host_overhead="1 us")},
+    }
+    steps = [
+        Timestep(atoms=100 * ranks, ranks=ranks, ranks_per_node=per_node, exchange=exchange, reductions=10)
+        for ranks, per_node, exchange in itertools.product([64, 128, 512], [2, 4, 16], ["staged", "direct"])
+    ]
+
+    def speeds(step: Timestep) -> list[float]:
+        return [float(step.predict().ns_per_day), float(step.simulate(replications=2, length=8).ns_per_day)]
+
+    before = [speeds(step) for step in steps]
+    for name, plugin in plugins.items():
+        predicted, simulated = np.subtract([speeds(step.replace(**plugin)) for step in steps], before).T
+        errors = relative(predicted, simulated)
+        yield Row("ns_per_day", "prediction", f"its change by {name}", OWN, False, errors, Within(0.2, MEDIAN))
 
 
 def timestep(trial: Trial) -> Iterator[Row]:
@@ -66,6 +96,8 @@ def timestep(trial: Trial) -> Iterator[Row]:
     bounds = {"step_time": Within(0.15), "exchange_time": Within(0.2)}
     yield from trial.against_simulation("random steps", cases.eval("atoms = atoms * ranks"), bounds, length=20)
     yield from _traffic_rows(trial.taking(3))
+    if not trial.quick:
+        yield from _plugin_rows()
 
 
 def wafer_timestep(trial: Trial) -> Iterator[Row]:
@@ -76,10 +108,16 @@ def wafer_timestep(trial: Trial) -> Iterator[Row]:
         "paced wafers", cases, {"step_time": Within(0.1, ALL), "exchange_time": Within(0.1)}
     )
     yield from trial.against_simulation("jammed wafers", cases.assign(stride=2), {"step_time": Within(0.1)})
+    if not trial.quick:
+        bounds = {"step_time": Within(0.1), "exchange_time": Within(0.1)}
+        yield from trial.against_simulation("adaptive wafers", cases.assign(injection="adaptive", stride=1), bounds)
+        whole = pd.DataFrame({"stride": 1, "halo_radius": [4, 5], "interactions": [14, 22]})
+        bounds = {"step_time": Within(0.3, ALL), "exchange_time": Within(0.5, ALL)}
+        yield from trial.against_simulation("jams of 800,000 atoms", whole, bounds)
 
 
 def wafer_timestep_claims(quick: bool) -> Iterator[Claim]:
-    yield published("WSE-2", "EAM timestep rate", WaferTimestep().predict().step_rate, "calibrated on it")
+    yield published("WSE-2", "EAM timestep rate", float(WaferTimestep().predict().step_rate), "calibrated on it")
 
 
 def timestep_claims(quick: bool) -> Iterator[Claim]:
@@ -90,9 +128,9 @@ def timestep_claims(quick: bool) -> Iterator[Claim]:
     yield published(
         "DeePMD-kit",
         "simulation rate",
-        nodes.ns_per_day,
+        float(nodes.ns_per_day),
         "our cost of inference is a round number of that size",
         "copper",
     )
-    saved = 100 * (1 - nodes.exchange_time / ranks.exchange_time)
+    saved = 100 * float(1 - nodes.exchange_time / ranks.exchange_time)
     yield published("DeePMD-kit", "communication removed by the node-based scheme", saved, "on our default network")

@@ -1,9 +1,8 @@
 """A timestep of molecular dynamics on a cluster, composed of the other families' models."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any, TypeVar, get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import sympy as sp
 
 from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.core.errors import located, warn
-from fabriclab.core.formulas import Formula, Sheet, Solved
+from fabriclab.core.formulas import Formula, Sheet
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Array, Numeric, choice, nested, number, plugin, table
 from fabriclab.core.simulation import Plan, Run
@@ -22,28 +21,28 @@ from fabriclab.md.calibration.networks import Network, load_network
 from fabriclab.md.formulas import cubes as cube_formulas
 from fabriclab.md.formulas import job as job_formulas
 from fabriclab.md.formulas import step as f
-from fabriclab.md.formulas.burst import burst_formulas
-from fabriclab.md.inputs import noise, phases
+from fabriclab.md.inputs import noise
 from fabriclab.md.inputs.gromacs import Gromacs
-from fabriclab.md.inputs.job import Job, usable_ranks
+from fabriclab.md.inputs.job import Job, JobWork
 from fabriclab.md.inputs.lammps import Lammps
 from fabriclab.md.inputs.machine import Cubes, HaloExchange, Machine, Unevenness, shared_by_ranks
 from fabriclab.md.inputs.patterns import Size, patterns
-from fabriclab.md.inputs.timed_runs import load_timed_runs, scale_at, work_scale
+from fabriclab.md.inputs.timed_runs import load_timed_runs
 from fabriclab.md.simulator import cubes as cube_simulator
 from fabriclab.md.simulator import job as job_simulator
+from fabriclab.md.simulator.steps import with_rates
+from fabriclab.md.solvers import critical_path
 from fabriclab.md.solvers import cubes as cube_solvers
 from fabriclab.md.solvers import job as job_solvers
-from fabriclab.md.solvers.critical_path import timeline
 from fabriclab.md.solvers.headroom import headroom
-from fabriclab.md.solvers.jitter import lateness
 from fabriclab.mpi.switch import SwitchAllreduce
 from fabriclab.mpi.transport import NodeTransport, Transport
 from fabriclab.rnic.rnic import Rnic
 from fabriclab.topology.base import Topology
 from fabriclab.topology.choices import SET_BY_HOST, TOPOLOGIES
 
-POTENTIALS = {
+Potential = Literal["classical", "neural"]
+POTENTIALS: dict[Potential, dict[str, float]] = {
     "classical": {"cost_per_atom": 2e-6, "cutoff": 1.2, "mesh_points": 5, "timestep": 2e-15},
     "neural": {"cost_per_atom": 4e-4, "cutoff": 0.8, "mesh_points": 0, "timestep": 1e-15},
 }
@@ -56,7 +55,7 @@ _ONLY_FOR_CUBES = (
     "atom_bytes",
     "point_bytes",
 )
-_Record = TypeVar("_Record", Cubes, Machine, Size, Unevenness)
+_Record = TypeVar("_Record", Cubes, JobWork, Machine, Size, Unevenness)
 
 
 class Timestep(Model):
@@ -70,18 +69,24 @@ class Timestep(Model):
     )
     atoms: Numeric = number(50_000, "Atoms", f.N, whole=True, at_least=1, at_most=1e13, span=(1e3, 1e8))
     density: Numeric = number(100, "Atoms in a cubic nanometre", f.rho, at_least=1e-9, at_most=1e6, span=(10, 150))
-    potential: str = choice(
-        "classical", "Sets the defaults of cost_per_atom, cutoff, mesh_points and timestep", tuple(POTENTIALS)
+    potential: Potential = choice(
+        "classical", "Sets the defaults of cost_per_atom, cutoff, mesh_points and timestep", get_args(Potential)
     )
     cost_per_atom: Numeric = number(
         None, "A rank's time for an atom's forces", f.c_f, "s", positive=True, span=(1e-8, 1e-3)
     )
     cutoff: Numeric = number(
-        None, "The range of the forces, with the lists' skin", f.r_c, "nm", positive=True, at_most=100, span=(0.4, 2)
+        None,
+        "The range of the forces, including the neighbour lists' skin",
+        f.r_c,
+        "nm",
+        positive=True,
+        at_most=100,
+        span=(0.4, 2),
     )
     mesh_points: Numeric = number(None, "Points of the PME mesh for each atom; 0 is no PME", f.gamma, span=(0, 20))
     timestep: Numeric = number(
-        None, "Simulated time a step; a job has no default", f.dt, "s", positive=True, span=(5e-16, 5e-15)
+        None, "Simulated time of one step; with a job, it has no default", f.dt, "s", positive=True, span=(5e-16, 5e-15)
     )
     ranks: Numeric = number(128, "MPI ranks", f.P, whole=True, at_least=1, at_most=2**24, span=(8, 2**16))
     ranks_per_node: Numeric = number(
@@ -89,10 +94,12 @@ class Timestep(Model):
     )
     exchange: HaloExchange = choice(
         "staged",
-        "The halo goes axis by axis, to every rank in range at once, or from node to node",
+        "How the halo is sent: axis by axis, to every rank in range at once, or from node to node",
         get_args(HaloExchange),
     )
-    overlap: bool = choice(False, "Whether an accelerator has the short-range forces, beside the messages and PME")
+    overlap: bool = choice(
+        False, "Whether an accelerator computes the short-range forces while the host does the messages and PME"
+    )
     imbalance: Numeric = number(
         0.05,
         "Load imbalance: 0.05 means that the slowest rank computes 5% longer than the mean",
@@ -114,10 +121,14 @@ class Timestep(Model):
         "node_aware", "The allreduces' algorithm, as in Collective", tuple(ALGORITHMS["allreduce"])
     )
     allreduce_noise: pd.DataFrame | None = table(
-        None, "By nodes, the delay that a measured allreduce showed beyond its messages", noise.load_allreduce_noise
+        None,
+        "For each count of nodes, how much longer a measured allreduce took than its messages",
+        noise.load_allreduce_noise,
     )
     neighbour_cost: Numeric = number("4 us", "A rank's time to list an atom's neighbours", f.c_n, "s")
-    neighbour_interval: Numeric = number(20, "Steps between new lists", f.k_n, whole=True, at_least=1, span=(1, 100))
+    neighbour_interval: Numeric = number(
+        20, "Steps between rebuilds of the neighbour lists", f.k_n, whole=True, at_least=1, span=(1, 100)
+    )
     integration_cost: Numeric = number(
         "50 ns",
         "A rank's time to move an atom; in a fit to logs, for all that is not forces, PME or messages",
@@ -131,7 +142,7 @@ class Timestep(Model):
         "1 us", "The simulated time that the whole run is to cover", f.t_goal, "s", positive=True
     )
     ab_initio_cost: Numeric = number(
-        "100 us", "A first-principles step on one rank, over the cube of the atoms", f.c_3, "s"
+        "100 us", "The time of a first-principles step on one rank, divided by the number of atoms cubed", f.c_3, "s"
     )
     network: NodeTransport = nested(
         NodeTransport(), "What messages cost: a Message or Collective, a fit or preset, or a ping-pong's log"
@@ -159,20 +170,34 @@ class Timestep(Model):
         ),
         Metric(
             "efficiency",
-            "The step on one rank, over ranks times step_time",
+            "Parallel efficiency: the step's time on one rank, divided by ranks times step_time",
             f.eta,
             tolerance=0.15,
             higher_is_better=True,
         ),
-        Metric("exchange_time", "The halo and its forces' return, for ranks in step", f.T_x, "s", tolerance=0.3),
-        Metric("communication_time", "All the messages of a step, for ranks in step", f.T_comm, "s", tolerance=0.3),
-        Metric("waiting_time", "The slowest rank's lag, by imbalance and jitter", f.T_wait, "s", simulated=False),
+        Metric(
+            "exchange_time",
+            "Time to send the halo and return its forces, if no rank is late",
+            f.T_x,
+            "s",
+            tolerance=0.3,
+        ),
+        Metric(
+            "communication_time",
+            "Time for all the messages of a step, if no rank is late",
+            f.T_comm,
+            "s",
+            tolerance=0.3,
+        ),
+        Metric(
+            "waiting_time", "How far imbalance and jitter make the slowest rank lag", f.T_wait, "s", simulated=False
+        ),
         Metric(
             "time_to_solution", "Wall time for simulated_time; blank without a timestep", f.T_goal, "s", tolerance=0.15
         ),
         Metric(
             "ab_initio_time_to_solution",
-            "The same with a cubic-scaling step; blank likewise",
+            "Wall time for simulated_time with first-principles steps; blank without a timestep",
             f.T_3,
             "s",
             simulated=False,
@@ -185,7 +210,12 @@ class Timestep(Model):
             "B",
             tolerance=0.1,
         ),
-        Metric("sent_messages", "The messages that carry those bytes", f.sent_messages, tolerance=0.1),
+        Metric(
+            "sent_messages",
+            "Messages that the mean rank sends in a step, collectives included",
+            f.sent_messages,
+            tolerance=0.1,
+        ),
     )
     assumptions = (
         "A node has consecutive ranks, which share one NIC. Ranks' loads are spread evenly, and stay so.",
@@ -203,6 +233,7 @@ class Timestep(Model):
         "simulation only: the costs are round numbers, and the neural potential is our reading of DeePMD-kit's "
         "abstract.",
     )
+    sources = ("arXiv:2410.22867, on DeePMD-kit, for the neural potential and the exchange from node to node",)
     fitting = Fitting(
         free=["cost_per_atom", "network.latency"], needs=["atoms", "ranks"], held_out_by=["ranks"], to_logs=FIT_TO_LOGS
     )
@@ -233,40 +264,14 @@ class Timestep(Model):
         return super().givens() | derived | {f.c: np.minimum(self.ranks_per_node, self.ranks)}
 
     def formulas(self) -> Iterable[Formula]:
-        return [*(self._formulas_of_job(self.job) if self.job else self._formulas_of_cubes()), *f.rates()]
-
-    def _formulas_of_cubes(self) -> Iterator[Formula]:
-        own, boxes = cube_formulas, cube_formulas.boxes(self.exchange, self.balance_in_node)
-        sent = cube_solvers.Communication(self._machine(), self.exchange, Sheet(boxes, self.givens()))
-        shown, late = own.shown(), partial(lateness, noise.shape_of(self.tail))
-        yield from boxes
-        yield Solved(f.t_halo, *shown[self.exchange], solver=sent.halo, steps=burst_formulas())
-        yield Solved(own.t_alone, *shown["alone"], solver=partial(sent.halo, alone=True))
-        yield Solved(f.t_transposes, *shown["transposes"], solver=sent.transposes)
-        yield Solved(own.t_once, *shown["switch" if self.switch else "hosts"], solver=sent.reduction)
-        yield Solved(own.t_ahead, *shown["ahead"], solver=sent.held_up)
-        yield Solved(f.t_jitter, *shown["late"], solver=late, inputs=(f.P, f.J, 2 * own.iota_used * f.F, own.room))
-        yield from own.path(self.overlap)
-        yield from _traffic(sent)
-
-    def _formulas_of_job(self, job: Job) -> Iterator[Formula]:
-        own, shown, found = job_formulas, job_formulas.shown(), self._patterns(job)
-        scale = scale_at(self.timed_runs, "message_scale", self.ranks)
-        sent = job_solvers.Communication(self._machine(), found, scale)
-        yield Solved(own.P_pme, *shown[own.P_pme], solver=sent.pme_ranks)
-        for phase in job_solvers.PHASES:
-            symbol, steps = own.LENGTHS[phase], burst_formulas() if phase == "halo" else ()
-            yield Solved(symbol, *shown[symbol], solver=partial(sent.phase, phase), steps=steps)
-        yield Solved(f.t_reductions, *shown[f.t_reductions], solver=sent.reductions)
-        for part, symbol in own.SCALES.items():
-            workers = own.P_mesh if part == "pme_time" else own.P_atoms
-            yield Solved(
-                symbol, *shown[symbol], solver=partial(work_scale, self.timed_runs, part), inputs=(workers, f.N)
-            )
-        late = partial(lateness, noise.shape_of(self.tail))
-        yield Solved(f.t_jitter, *shown[f.t_jitter], solver=late, inputs=(own.P_atoms, f.J, own.SPREAD, own.SPREAD))
-        yield from own.path()
-        yield from _traffic(sent)
+        machine = self._machine()
+        if self.job:
+            messages = job_solvers.message_formulas(machine, self._patterns(self.job), self.timed_runs, self.tail)
+            return [*messages, *job_formulas.path(), *f.rates()]
+        boxes = cube_formulas.boxes(self.exchange, self.balance_in_node)
+        sizes = Sheet(boxes, self.givens())
+        times = cube_solvers.message_formulas(machine, self.exchange, sizes, self.tail)
+        return [*boxes, *times, *cube_formulas.path(self.overlap), *f.rates()]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         yield self.topology is not None, "contention is a mean factor for each pattern; the messages can be a third off"
@@ -278,44 +283,19 @@ class Timestep(Model):
             return
         for name in _ONLY_FOR_CUBES:
             yield getattr(self, name) != self.parameter(name).default, f"{name} is not used, since the job has its own"
-        timed = np.array([]) if self.timed_runs is None else self.timed_runs.query("measured == 1")["ranks"].to_numpy()
-        awkward = (np.vectorize(usable_ranks)(np.rint(self.ranks).astype(int)) < self.ranks) & ~np.isin(
-            self.ranks, timed
-        )
-        yield (
-            awkward,
-            "this count of ranks has a large prime factor, so the messages are those of a smaller one that has none",
-        )
         yield (
             (self.jitter > 0) & (self.job.reductions < 1),
             "not every step has an allreduce, so jitter costs less than this",
         )
-        if len(timed):
-            outside = (self.ranks > timed.max()) | (self.ranks < timed.min())
-            yield (
-                outside & (len(timed) > 2),
-                "no run was timed at so many ranks or so few; `forecast` gives an interval",
-            )
-            yield (
-                outside & (len(timed) <= 2),
-                "the times rest on runs at fewer than three counts of ranks, and are rough",
-            )
-            yield (
-                (timed.max() <= self.ranks_per_node) & (self.ranks > self.ranks_per_node),
-                "no timed run has crossed a network",
-            )
+        yield from job_solvers.caveats(self.timed_runs, self.ranks, self.ranks_per_node)
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
         """The phases of the slowest rank, and for a real job its `headroom`."""
         self._givens_at_a_point()
         sheet = self.predict().sheet
-        if self.job is None:
-            graph, symbols = phases.OVERLAPPED if self.overlap else phases.IN_TURN, cube_formulas.LENGTHS
-        else:
-            graph = phases.JOB_WITH_PME_RANKS if sheet[job_formulas.P_pme] else phases.JOB_IN_TURN
-            symbols = job_formulas.LENGTHS
-        tables = {"phases": timeline(graph, {phase: float(sheet[symbol]) for phase, symbol in symbols.items()})}
-        return tables | ({"headroom": self.headroom()} if self.job else {})
+        if self.job:
+            return {"phases": critical_path.job_timeline(sheet), "headroom": self.headroom()}
+        return {"phases": critical_path.cubes_timeline(sheet, self.overlap)}
 
     def plan(self, length: int | None) -> Plan:
         if self.job:
@@ -325,24 +305,14 @@ class Timestep(Model):
     def play(self, run: Run) -> Mapping[str, float]:
         machine, unevenness = self._machine(), self._record(Unevenness)
         if self.job:
-            costs = job_simulator.Costs(
-                force_time=self.setting("cost_per_atom"),
-                pme_time=self.setting("mesh_points") * self.point_cost,
-                other_time=self.integration_cost,
-                lists=self.neighbour_cost / self.neighbour_interval,
-            )
             pattern = self._patterns(self.job).item()
-            measured = job_simulator.play(pattern, self.atoms, costs, self.timed_runs, machine, unevenness, run)
+            measured = job_simulator.play(pattern, self._record(JobWork), machine, unevenness, run)
         else:
             measured = cube_simulator.play(self._record(Cubes), machine, unevenness, run)
-        step, simulated = measured["step_time"], self.setting("timestep")
-        return measured | {
-            "ns_per_day": simulated / 1e-9 * (86400 / step),
-            "steps_per_second": 1 / step,
-            "time_to_solution": self.simulated_time / simulated * step,
-        }
+        return with_rates(measured, self.setting("timestep"), float(self.simulated_time))
 
     def _set(self, values: Mapping[str, Any]) -> None:
+        """Lets `network` be a log, a fit or a preset, which may also bring the `allreduce_noise`."""
         if (source := values.get("network")) is None:
             super()._set(values)
             return
@@ -362,13 +332,8 @@ class Timestep(Model):
         return machine._replace(network=shared_by_ranks(self.network, self.ranks_per_node)) if self.job else machine
 
     def _record(self, kind: type[_Record]) -> _Record:
+        """A record whose fields are the parameters of the same names."""
         return kind(*map(self.setting, kind._fields))
 
     def _patterns(self, job: Job) -> Array:
         return patterns(job, self._record(Size), self.timed_runs, len(self.array_shape))
-
-
-def _traffic(sent: cube_solvers.Communication | job_solvers.Communication) -> Iterator[Formula]:
-    messages, size = f.traffic()
-    yield Solved(f.sent_messages, *messages, solver=lambda: sent.traffic[0])
-    yield Solved(f.sent_bytes, *size, solver=lambda: sent.traffic[1])

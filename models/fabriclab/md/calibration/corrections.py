@@ -6,7 +6,7 @@ import pandas as pd
 from fabriclab.core.traits import Estimate
 
 _FEWEST_FOR_ITERATIONS = 4  # counts of ranks: three terms are fitted
-_MOSTLY_WAITING = 16  # a timer of more than this times the count says little of the messages
+_MOSTLY_WAITING = 16  # a timer that is more than this many times the counted time says little of the messages
 _DETERMINED = 2  # the ratio of the ends of an interval that is narrow enough to use
 
 

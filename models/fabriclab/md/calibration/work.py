@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array
 from fabriclab.md.calibration.description import three
 from fabriclab.md.formulas import job as symbols
 from fabriclab.md.inputs.job import triple
@@ -16,7 +16,7 @@ from fabriclab.md.inputs.timed_runs import GRID, WORK, cost_per_atom
 
 COSTS = ("cost_per_atom", "point_cost", "integration_cost")
 _TIMERS = ["step_time", "pair_time", "bond_time", "kspace_time"]
-_SCALES = np.geomspace(1, 1e-3, 700)
+_SCALES = np.geomspace(1, 1e-3, 700)  # factors on the messages' times, tried in turn until the work fits in the step
 _LEAST_WORK = 0.02  # of a step: what no part's work may fall below
 
 
@@ -49,7 +49,7 @@ def message_times(step: Model, layouts: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({phase: sheet[symbols.LENGTHS[phase]] + np.zeros(len(layouts)) for phase in phases})
 
 
-def expected_timers(step: Model, ranks: Numeric) -> pd.DataFrame:
+def expected_timers(step: Model, ranks: Array) -> pd.DataFrame:
     """What logs at those counts of ranks would show, by the model: means over all the ranks."""
     sheet = step.replace(ranks=ranks).predict().sheet
     on_mesh = sheet[symbols.LENGTHS["pme"]] + sheet[symbols.LENGTHS["transposes"]]

@@ -37,10 +37,12 @@ def burst_formulas() -> list[Formula]:
         Formula(
             j,
             sp.Max(1, sp.ceiling(w / sp.Max(s, turn, 1e-15))),
-            "So many sends leave before the first message lands, and holds the CPU",
+            "The sends that leave before the first incoming message lands and takes the CPU",
         ),
         Formula(
-            t_own, sp.Max(n_near * C_near + n_far * C_far, latencies, sp.Min(n_near, 1) * e_near), "A rank's own part"
+            t_own,
+            sp.Max(n_near * C_near + n_far * C_far, latencies, sp.Min(n_near, 1) * e_near),
+            "The time that a rank needs for its own messages",
         ),
         Formula(
             t_next,

@@ -5,7 +5,7 @@ from functools import cache
 import sympy as sp
 from scipy.special import ndtri
 
-from fabriclab.core.formulas import Formula, equation, special
+from fabriclab.core.formulas import Formula, special
 from fabriclab.core.parameters import Numeric
 from fabriclab.md.formulas.step import (
     T_1,
@@ -24,10 +24,8 @@ from fabriclab.md.formulas.step import (
     c_n,
     c_p,
     gamma,
-    greatest_delay,
     iota,
     k_n,
-    m_r,
     n_r,
     r_c,
     rho,
@@ -39,6 +37,7 @@ from fabriclab.md.formulas.step import (
     t_transposes,
 )
 from fabriclab.md.inputs import phases
+from fabriclab.md.inputs.machine import HaloExchange
 
 side = sp.Symbol("ell")  # of a rank's cube
 depth = sp.Symbol("D")  # ranks through which the cutoff reaches
@@ -47,7 +46,9 @@ side_node = sp.Symbol("ell_node")  # of a node's cube
 depth_node = sp.Symbol("D_node")  # nodes through which the cutoff reaches
 inner = sp.Symbol("f")  # the share of atoms that need no halo
 iota_used = sp.Symbol("iota_used")  # the imbalance that is left
-m_x, m_y, m_z = sp.symbols("m_x m_y m_z")  # bytes in a message along each axis
+m_x = sp.Symbol("m_x")  # bytes in a message along the first axis
+m_y = sp.Symbol("m_y")  # along the second
+m_z = sp.Symbol("m_z")  # along the third
 m_halo = sp.Symbol("m_halo")  # bytes in the whole halo
 m_own = sp.Symbol("m_own")  # bytes of a rank's own atoms
 m_mesh = sp.Symbol("m_mesh")  # a rank's bytes of the mesh
@@ -80,23 +81,27 @@ def normal_max(count: Numeric) -> Numeric:
 
 
 @cache
-def boxes(exchange: str, balanced: bool) -> list[Formula]:
+def boxes(exchange: HaloExchange, balanced: bool) -> list[Formula]:
     """The sizes of the messages, and the work."""
     box = side_node if exchange == "per_node" else side
     slabs = [rho * b * r_c * (side + 2 * r_c) ** axis * side ** (2 - axis) / depth for axis in range(3)]
     shared = iota * sp.Min(1, normal_max(nodes) * sp.sqrt(nodes / (3 * P)))
     return [
         Formula(side, (N / (rho * P)) ** sp.Rational(1, 3), "A rank holds a cube"),
-        Formula(depth, sp.ceiling(r_c / side - 1e-12), "The halo is so many ranks deep"),
+        Formula(depth, sp.ceiling(r_c / side - 1e-12), "The depth of the halo, in ranks"),
         Formula(nodes, sp.ceiling(P / c), "The nodes"),
         Formula(side_node, (N / (rho * nodes)) ** sp.Rational(1, 3), "A node's cube"),
-        Formula(depth_node, sp.ceiling(r_c / side_node - 1e-12), "Its halo, in nodes"),
+        Formula(depth_node, sp.ceiling(r_c / side_node - 1e-12), "The depth of a node's halo, in nodes"),
         *(
             Formula(size, sp.ceiling(slab), meaning)
             for size, slab, meaning in zip(
                 (m_x, m_y, m_z),
                 slabs,
-                ("A message is a slab", "The next axis passes its edges on", "And the third"),
+                (
+                    "A message along the first axis holds a slab of atoms",
+                    "One along the second axis also passes on the ghosts of the first",
+                    "One along the third axis passes on the ghosts of both",
+                ),
                 strict=True,
             )
         ),
@@ -108,8 +113,8 @@ def boxes(exchange: str, balanced: bool) -> list[Formula]:
         if balanced
         else Formula(iota_used, iota * sp.Min(1, P - 1), "One rank is never out of balance"),
         Formula(inner, sp.Max(0, 1 - 2 * r_c / side) ** 3, "The share of atoms that need no halo"),
-        Formula(t_inner, (1 + iota_used) * inner * F, "Their forces, on the slowest rank"),
-        Formula(t_outer, (1 + iota_used) * (1 - inner) * F, "The others'"),
+        Formula(t_inner, (1 + iota_used) * inner * F, "The forces on the atoms that need no halo, on the slowest rank"),
+        Formula(t_outer, (1 + iota_used) * (1 - inner) * F, "The forces on its other atoms"),
         Formula(t_neighbours, c_n * N / (k_n * P), "The neighbour lists, spread over the steps"),
         Formula(t_pme, gamma * c_p * N / P, "PME's spreading and transforms"),
         Formula(t_integration, c_i * N / P, "Moving the atoms"),
@@ -119,7 +124,7 @@ def boxes(exchange: str, balanced: bool) -> list[Formula]:
 @cache
 def path(overlap: bool) -> list[Formula]:
     """From the phases to the step."""
-    begins = phases.starts(phases.OVERLAPPED if overlap else phases.IN_TURN, LENGTHS, lambda times: sp.Max(*times))
+    begins = phases.starts(phases.of_cubes(overlap), LENGTHS, lambda times: sp.Max(*times))
     joined, whole = begins["jitter"], begins["integration"] + t_integration
     forces = c_f * N / P + t_neighbours
     queueing = 2 * sp.Max(t_halo - t_alone, 0) / 3
@@ -140,7 +145,7 @@ def path(overlap: bool) -> list[Formula]:
         Formula(
             t_reductions,
             n_r * (t_once + t_ahead * T_wait / sp.Max(T_wait + t_ahead, 1e-30)),
-            "The allreduces, which lose that once the ranks are out of step",
+            "The allreduces, which take up to $t_{ahead}$ longer each once the ranks are out of step",
         ),
         Formula(T, whole, "The step is the longest path through the phases"),
         Formula(T_x, 2 * t_halo, "The exchange, for ranks in step"),
@@ -151,40 +156,3 @@ def path(overlap: bool) -> list[Formula]:
             "A rank's share of the step on one rank",
         ),
     ]
-
-
-@cache
-def shown() -> dict[str, tuple[tuple[sp.Eq], str]]:
-    """The equations that NumPy solves, each with its meaning."""
-    burst, allreduce, tree, switch = map(sp.Function, ["Burst", "Allreduce", "NodeTree", "Switch"])
-    i, q = sp.symbols("i q")
-    peers = (2 * depth + 1) ** 3 - 1, (2 * depth_node + 1) ** 3 - 1
-    head_start = sp.Min(2 * iota_used * F * i / (P - 1), room)
-    equations = {
-        "staged": (
-            t_halo,
-            depth * (burst(2, m_x) + burst(2, m_y) + burst(2, m_z)),
-            "Both ways along each axis in turn",
-        ),
-        "direct": (t_halo, burst(peers[0], m_halo / peers[0]), "To every rank in range at once"),
-        "per_node": (
-            t_halo,
-            tree(b * N / P) + burst(peers[1], m_halo / peers[1]) + tree(0),
-            "Into each node's first rank, from there to every node in range, and out through shared memory",
-        ),
-        "alone": (t_alone, sp.Symbol(r"t_{halo}|_{n_{nic}=n_{far}}"), "The same, with the NIC to itself"),
-        "transposes": (
-            t_transposes,
-            2 * burst(q - 1, m_mesh / q) + 2 * burst(P / q - 1, m_mesh * q / P),
-            r"All-to-alls in rows of $q \approx \sqrt P$ ranks and in columns, there and back",
-        ),
-        "hosts": (t_once, allreduce(P, m_r), "An allreduce, as in Collective"),
-        "switch": (t_once, 2 * tree(m_r) + switch(nodes, m_r), "Within the nodes, and then as in SwitchAllreduce"),
-        "ahead": (
-            t_ahead,
-            sp.Symbol("r") * sp.log(nodes, 2),
-            "On the hosts, a message sent ahead can hold up each round",
-        ),
-    }
-    named = {name: (equation(left, right), meaning) for name, (left, right, meaning) in equations.items()}
-    return named | {"late": greatest_delay(head_start)}

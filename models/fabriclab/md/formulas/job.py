@@ -4,7 +4,7 @@ from functools import cache
 
 import sympy as sp
 
-from fabriclab.core.formulas import Formula, equation
+from fabriclab.core.formulas import Formula
 from fabriclab.md.formulas.step import (
     T_1,
     F,
@@ -19,7 +19,6 @@ from fabriclab.md.formulas.step import (
     c_n,
     c_p,
     gamma,
-    greatest_delay,
     iota,
     k_n,
     t_halo,
@@ -61,9 +60,9 @@ def path() -> list[Formula]:
     on_mesh = t_pme + t_transposes
     return [
         Formula(P_atoms, P - P_pme, "The ranks that hold atoms"),
-        Formula(P_mesh, sp.Piecewise((P_pme, P_pme > 0), (P, True)), "Those that work on the mesh"),
+        Formula(P_mesh, sp.Piecewise((P_pme, P_pme > 0), (P, True)), "The ranks that work on the mesh"),
         Formula(F, k_forces * c_f * N / P_atoms, "The mean rank's forces"),
-        Formula(t_forces, F + SPREAD / 2, "The slowest rank's"),
+        Formula(t_forces, F + SPREAD / 2, "The slowest rank's forces"),
         Formula(t_pme, k_pme * gamma * c_p * N / P_mesh, "Spreading, transforming and gathering on the mesh"),
         Formula(t_other, (k_other * c_i + c_n / k_n) * N / P_atoms, "All other work"),
         Formula(t_particles, t_halo + t_forces + t_jitter + t_return, "Positions go out, and forces come back"),
@@ -75,36 +74,8 @@ def path() -> list[Formula]:
             + t_other,
             "The step. Ranks that do only PME work beside the others",
         ),
-        Formula(T_x, t_halo + t_return, "The exchange"),
+        Formula(T_x, t_halo + t_return, "The halo and the return of its forces"),
         Formula(T_comm, T_x + t_transposes + t_exchanges + t_reductions, "All communication, hidden or not"),
         Formula(T_wait, SPREAD / 2 + t_jitter, "How far the slowest rank lags one of mean load and no delay"),
         Formula(T_1, (c_f + gamma * c_p + c_i + c_n / k_n) * N / P, "A rank's share of the work, at its least cost"),
     ]
-
-
-@cache
-def shown() -> dict[sp.Symbol, tuple[tuple[sp.Eq], str]]:
-    """For each symbol that is worked out numerically, its equation and its meaning."""
-    k, i = sp.symbols("k i")
-    count, size, peers = (sp.IndexedBase(name)[k] for name in ("n", "m", "q"))
-
-    def total(term: sp.Expr, phase: str) -> sp.Expr:
-        return sp.Sum(count * term, (k, 1, sp.Symbol(f"K_{phase}")))
-
-    burst, timed = sp.Function("Burst")(peers, size), sp.Function("Timed")
-    equations = {
-        P_pme: (sp.Function("Layout")(P), "The code's own rule for its PME ranks and its grid, or a log's"),
-        t_halo: (
-            total(burst, "halo"),
-            "Exchange $k$ happens $n_k$ times a step, and a rank then sends $m_k$ bytes to each of $q_k$ others",
-        ),
-        t_return: (total(burst, "return"), "The forces' return, likewise"),
-        t_transposes: (total(burst, "mesh"), "Charges go to the mesh, which is transposed, and forces come back"),
-        t_exchanges: (total(burst, "other"), "A many-body potential, a charge solver and constraints have their own"),
-        t_reductions: (total(sp.Function("Allreduce")(P, size), "sums"), "The allreduces, as in Collective"),
-        k_forces: (timed(N / P_atoms), "Between the timed runs a power law, and beyond them Amdahl's law"),
-        k_pme: (timed(N / P_mesh), "Likewise"),
-        k_other: (timed(N / P_atoms), "Likewise"),
-    }
-    named = {symbol: (equation(symbol, right), meaning) for symbol, (right, meaning) in equations.items()}
-    return named | {t_jitter: greatest_delay(SPREAD * i / (P - 1))}

@@ -27,6 +27,7 @@ J = sp.Symbol("J")  # a rank's mean random delay
 n_r = sp.Symbol("n_r")  # allreduces a step
 m_r = sp.Symbol("m_r")  # bytes in each
 
+i = sp.Symbol("i")  # a rank, counted from the one with the most work
 F = sp.Symbol("F")  # the mean rank's time for its forces
 t_halo = sp.Symbol("t_halo")  # positions go out to the neighbours
 t_pme = sp.Symbol("t_pme")  # work on the mesh
@@ -39,7 +40,7 @@ T = sp.Symbol("T")  # the step
 T_1 = sp.Symbol("T_1")  # the step, if the work on one rank were shared perfectly
 T_x = sp.Symbol("T_x")  # the halo and its return
 T_comm = sp.Symbol("T_comm")  # all communication
-T_wait = sp.Symbol("T_wait")  # the slowest rank's lead
+T_wait = sp.Symbol("T_wait")  # how far the slowest rank lags
 rate = sp.Symbol("R")  # simulated nanoseconds a day
 steps = sp.Symbol("R_steps")  # steps a second
 eta = sp.Symbol("eta")  # the efficiency
@@ -56,28 +57,16 @@ def rates() -> list[Formula]:
         Formula(rate, 86400 * 10**9 * dt / T, "Simulated nanoseconds a day"),
         Formula(steps, 1 / T, "Steps a second"),
         Formula(T_goal, T * t_goal / dt, "The time to solution"),
-        Formula(T_3, c_3 * N**3 / P * t_goal / dt, "The same from first principles, if that scaled perfectly"),
-    ]
-
-
-@cache
-def traffic() -> list[tuple[tuple[sp.Eq], str]]:
-    """The equations of the messages and of the bytes, each with its meaning."""
-    k, kinds = sp.symbols("k K")
-    count, size = sp.IndexedBase("n")[k], sp.IndexedBase("m")[k]
-    return [
-        (
-            equation(sent_messages, sp.Sum(count, (k, 1, kinds))),
-            "The mean rank sends $n_k$ messages a step in the $k$th exchange or allreduce",
+        Formula(
+            T_3, c_3 * N**3 / P * t_goal / dt, "The time to solution from first principles, if that scaled perfectly"
         ),
-        (equation(sent_bytes, sp.Sum(count * size, (k, 1, kinds))), "They hold $m_k$ bytes each"),
     ]
 
 
 @cache
-def greatest_delay(head_start: sp.Expr) -> tuple[tuple[sp.Eq], str]:
-    """`head_start` is that of rank i."""
-    t, i = sp.symbols("t i")
-    later = 1 - sp.Product(sp.Function("F_J")(t + head_start), (i, 0, P - 1))
-    meaning = "The expected greatest delay; a rank with less work has a head start"
-    return equation(t_jitter, sp.Integral(later, (t, 0, sp.oo))), meaning
+def greatest_delay(ranks: sp.Symbol, spread: sp.Expr, room: sp.Expr) -> tuple[sp.Eq]:
+    """The equation of `t_jitter`. The ranks' head starts run evenly from 0 to `spread`, but are at most `room`."""
+    t, even = sp.Symbol("t"), spread * i / (ranks - 1)
+    head_start = even if room == spread else sp.Min(even, room)
+    some_rank_is_later = 1 - sp.Product(sp.Function("F_J")(t + head_start), (i, 0, ranks - 1))
+    return equation(t_jitter, sp.Integral(some_rank_is_later, (t, 0, sp.oo)))

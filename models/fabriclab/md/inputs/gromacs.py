@@ -42,7 +42,7 @@ class Gromacs(Job):
     )
     most_pme_ranks: Numeric = number(
         "unlimited",
-        "1 if PME runs on a GPU",
+        "The most ranks that do only PME: 1 if PME runs on a GPU",
         sp.Symbol("P_most"),
         whole=True,
         at_least=1,
@@ -54,9 +54,12 @@ class Gromacs(Job):
         0, "Exchanges a step for constraints and virtual sites that span domains", sp.Symbol("n_con"), span=(0, 6)
     )
     constraint_share: Numeric = number(
-        0.05, "The atoms in each of those, over the ghost atoms", sp.Symbol("s_con"), span=(0, 0.5)
+        0.05,
+        "The atoms in an exchange for constraints, as a share of the ghost atoms",
+        sp.Symbol("s_con"),
+        span=(0, 0.5),
     )
-    number_bytes: Numeric = number("4 B", "A real number", sp.Symbol("b_real"), "B", positive=True)
+    number_bytes: Numeric = number("4 B", "Bytes of a real number", sp.Symbol("b_real"), "B", positive=True)
 
     def layout(self, system: System) -> System:
         """mdrun sets PME ranks aside, and takes the grid that moves the fewest bytes."""
@@ -111,24 +114,24 @@ class Gromacs(Job):
 
     def pattern(self, system: System) -> Pattern:
         team, grid = Team(system.ranks - system.pme_ranks, system.pme_ranks), triple(system.grid)
-        pulses, vector, rebuilds = list(self._pulses(system)), 3 * self.number_bytes, 1 / system.list_interval
+        pulses, vector, rebuilds = list(self._pulses(system)), 3 * float(self.number_bytes), 1 / system.list_interval
         exchanges = [Exchange("halo", Shift(team, grid, axis, -1), atoms * vector) for axis, atoms in pulses]
         for axis, atoms in pulses:  # with new lists, the counts and the atoms' numbers go before their positions
             sizes = (COUNT_BYTES, atoms * COUNT_BYTES)
             exchanges += [Exchange("halo", Shift(team, grid, axis, -1), size, rebuilds) for size in sizes]
         for axis, side in enumerate(cell_of(system)):
             leaving = system.atoms / team.size * min(_STRAY / side, 1)
-            constrained = self.constraint_share * sum(atoms for each, atoms in pulses if each == axis)
+            constrained = float(self.constraint_share) * sum(atoms for each, atoms in pulses if each == axis)
             for step in (-1, 1)[: grid[axis] - 1]:
                 route, moved = Shift(team, grid, axis, step), (COUNT_BYTES, leaving * 8, leaving * 3 * vector)
                 exchanges += [Exchange("halo", route, size, rebuilds) for size in moved]
                 size = 1.5 * vector * constrained / min(grid[axis] - 1, 2)  # the first carries two sets of positions
-                exchanges.append(Exchange("other_exchanges", route, size, self.constraint_exchanges))
+                exchanges.append(Exchange("other_exchanges", route, size, float(self.constraint_exchanges)))
         exchanges += self._pme(system, team, system.mesh) if system.mesh else ()
         exchanges += [
             Exchange("force_return", Shift(team, grid, axis, 1), atoms * vector) for axis, atoms in pulses[::-1]
         ]
-        return Pattern(team, exchanges, [Reduction(_ENERGIES, self.reductions)])
+        return Pattern(team, exchanges, [Reduction(_ENERGIES, float(self.reductions))])
 
     def _pulses(self, system: System) -> Iterator[tuple[int, float]]:
         """Each pulse's axis and atoms. One pulse reaches one domain."""
@@ -139,7 +142,7 @@ class Gromacs(Job):
 
     def _pme(self, system: System, particles: Team, mesh: Triple) -> Iterator[Exchange]:
         """Atoms go to the slabs of the mesh, which is spread, transformed and gathered. Forces come back that way."""
-        team, real = particles.other() if system.pme_ranks else particles, self.number_bytes
+        team, real = particles.other() if system.pme_ranks else particles, float(self.number_bytes)
         slabs = tuple(map(int, _pme_grid(np.array([system.grid]), team.size)[0]))
         moves = [each for axis in range(2) if slabs[axis] > 1 for each in _moves(system, particles, team, slabs, axis)]
         positions = 3 * real * system.atoms / particles.size
@@ -148,7 +151,7 @@ class Gromacs(Job):
             yield Exchange("transposes", Handover(particles), positions / 3, 2 / system.list_interval)
         for route, atoms in moves:
             yield from (Exchange("transposes", route, size) for size in (COUNT_BYTES, atoms * 3 * real, atoms * real))
-        owned, overlap = np.ceil(np.divide(mesh[:2], slabs)), self.mesh_order - 1
+        owned, overlap = np.ceil(np.divide(mesh[:2], slabs)), float(self.mesh_order) - 1
         for axis, across in ((1, owned[0] + overlap), (0, owned[1] + overlap)):
             pulses = math.ceil(overlap / max(mesh[axis] // slabs[axis], 1))
             for way in (1, -1):

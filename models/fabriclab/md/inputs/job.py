@@ -1,10 +1,11 @@
-"""A real code's way through a timestep: how it lays its ranks out, and the exchanges that follow from that."""
+"""What every real MD code has: a rule for laying out its ranks, and the exchanges that follow from the layout."""
 
 import math
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
@@ -38,6 +39,19 @@ class Pattern(NamedTuple):
     team: Team
     exchanges: list[Exchange]
     reductions: list[Reduction]
+
+
+class JobWork(NamedTuple):
+    """What a real job computes in a step. Each field is the `Timestep` parameter of that name."""
+
+    atoms: float
+    cost_per_atom: float
+    mesh_points: float
+    point_cost: float
+    integration_cost: float
+    neighbour_cost: float
+    neighbour_interval: float
+    timed_runs: pd.DataFrame | None
 
 
 class System(NamedTuple):

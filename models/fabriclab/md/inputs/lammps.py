@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Literal, get_args
 
 import numpy as np
 import sympy as sp
@@ -21,6 +22,9 @@ from fabriclab.md.inputs.job import (
 )
 from fabriclab.md.inputs.routes import Blocks, Remap, Shift, Team, Triple
 
+Walls = Literal["none", "x", "y", "z", "xy", "xz", "yz", "xyz"]
+ChargeSolver = Literal["none", "in_turn", "fused"]
+Gradient = Literal["ik", "ad"]
 _NUMBER = 8  # bytes
 _VECTOR = 3 * _NUMBER
 _ATOM_LABELS = 4 * _NUMBER  # its tag, type, groups and charge, which go along when ghosts are chosen anew
@@ -39,7 +43,7 @@ class Lammps(Job):
         at_least=2,
         at_most=12,
     )
-    walls: str = choice("none", "The axes that are not periodic", ("none", "x", "y", "z", "xy", "xz", "yz", "xyz"))
+    walls: Walls = choice("none", "The axes that are not periodic", get_args(Walls))
     filled: Numeric = number(
         1,
         "The share of the box's height that holds atoms, as a slab in its middle",
@@ -53,21 +57,29 @@ class Lammps(Job):
     pair_values_out: Numeric = number(
         0, "Numbers that a many-body potential sends to each ghost: 1 for EAM", sp.Symbol("v_out"), span=(0, 40)
     )
-    pair_values_back: Numeric = number(0, "Numbers that it fetches from each ghost", sp.Symbol("v_back"), span=(0, 40))
+    pair_values_back: Numeric = number(
+        0, "Numbers that a many-body potential fetches from each ghost", sp.Symbol("v_back"), span=(0, 40)
+    )
     fix_exchanges: Numeric = number(
         0, "Exchanges a step of three numbers for each ghost, by fixes such as SHAKE", sp.Symbol("n_fix"), span=(0, 4)
     )
-    solver: str = choice(
+    solver: ChargeSolver = choice(
         "none",
         "The charge solver of ReaxFF: two linear systems solved in turn, or both at once as under KOKKOS",
-        ("none", "in_turn", "fused"),
+        get_args(ChargeSolver),
     )
     solver_iterations: Numeric = number(
-        12, "Iterations a step for each of its two systems", sp.Symbol("n_cg"), at_most=1e4, span=(1, 200)
+        12,
+        "Iterations a step for each of the charge solver's two systems",
+        sp.Symbol("n_cg"),
+        at_most=1e4,
+        span=(1, 200),
     )
-    gradient: str = choice("ik", "PPPM's field comes from three transforms (ik) or from one (ad)", ("ik", "ad"))
+    gradient: Gradient = choice(
+        "ik", "PPPM's field comes from three transforms (ik) or from one (ad)", get_args(Gradient)
+    )
     slab: Numeric = number(1, "The mesh's height over the box's", sp.Symbol("z_slab"), at_least=1, span=(1, 4))
-    mesh_bytes: Numeric = number("8 B", "A real number on the mesh", sp.Symbol("b_mesh"), "B", positive=True)
+    mesh_bytes: Numeric = number("8 B", "Bytes of a real number on the mesh", sp.Symbol("b_mesh"), "B", positive=True)
     ewald_vectors: Numeric = number(0, "Wave vectors of an Ewald sum, if there is one", sp.Symbol("n_k"), span=(0, 1e4))
 
     def layout(self, system: System) -> System:
@@ -86,13 +98,13 @@ class Lammps(Job):
         swaps = [(route, atoms) for route, atoms in self._swaps(system) if route.grid[route.axis] > 1]
 
         def through_halo(phase: Phase, each: float, per_step: float = 1, back: bool = False) -> list[Exchange]:
-            """So many bytes for each ghost atom."""
+            """The exchanges that carry `each` bytes for every ghost atom, out to the ghosts or `back` from them."""
             ways = [(route.reversed(), atoms) for route, atoms in reversed(swaps)] if back else swaps
             return [Exchange(phase, route, atoms * each, per_step) for route, atoms in ways if each * per_step]
 
         rebuilds, position = 1 / system.list_interval, _VECTOR * (1 + self.ghost_velocities)
         solves = {"none": 0, "in_turn": 2, "fused": 1}[self.solver]
-        iterations, values = solves * self.solver_iterations, _NUMBER * (1 + (self.solver == "fused"))
+        iterations, values = solves * float(self.solver_iterations), _NUMBER * (1 + (self.solver == "fused"))
         exchanges = [
             *through_halo("halo", position, 1 - rebuilds),
             *self._migration(system, rebuilds),
@@ -100,16 +112,16 @@ class Lammps(Job):
             *through_halo("halo", position + _ATOM_LABELS, rebuilds),
             *(self._pppm(system, system.mesh) if system.mesh else ()),
             *through_halo("force_return", _VECTOR * self.newton, back=True),
-            *through_halo("other_exchanges", _NUMBER * self.pair_values_back * self.newton, back=True),
-            *through_halo("other_exchanges", _NUMBER * self.pair_values_out),
-            *through_halo("other_exchanges", _VECTOR, self.fix_exchanges),
+            *through_halo("other_exchanges", _NUMBER * float(self.pair_values_back) * self.newton, back=True),
+            *through_halo("other_exchanges", _NUMBER * float(self.pair_values_out)),
+            *through_halo("other_exchanges", _VECTOR, float(self.fix_exchanges)),
             # Each solve begins with its guess, and the charges go out at the end.
             *through_halo("other_exchanges", values, iterations + solves + bool(solves)),
             *through_halo("other_exchanges", values, (iterations + solves) * (self.solver == "in_turn"), back=True),
         ]
         reductions = [
-            Reduction(_NUMBER, self.reductions + 2 * iterations + 3 * solves),
-            Reduction(_NUMBER * self.ewald_vectors, 2 * (self.ewald_vectors > 0)),
+            Reduction(_NUMBER, float(self.reductions) + 2 * iterations + 3 * solves),
+            Reduction(_NUMBER * float(self.ewald_vectors), 2 if self.ewald_vectors else 0),
         ]
         return Pattern(Team(system.ranks), exchanges, reductions)
 
@@ -149,7 +161,7 @@ class Lammps(Job):
     def _pppm(self, system: System, mesh: Triple) -> Iterator[Exchange]:
         """Charges go from the domains into pencils along x, y and z and back to x. Each field then returns likewise."""
         ranks, (_, across, high) = system.ranks, triple(system.grid)
-        domains = Blocks(triple(system.grid), (across * high, high, 1), self.slab)
+        domains = Blocks(triple(system.grid), (across * high, high, 1), float(self.slab))
         rows = _pencil_rows(ranks, mesh)
         along_x = Blocks((1, rows, ranks // rows), (1, 1, rows))
         rows = max(each for each in sp.divisors(ranks) if each * each <= ranks)
@@ -157,8 +169,8 @@ class Lammps(Job):
             Blocks((rows, 1, ranks // rows), (1, 1, rows)),
             Blocks((rows, ranks // rows, 1), (1, rows, 1)),
         )
-        fields = 3 if self.gradient == "ik" else 1
-        yield from self._mesh_halo(system, mesh, self.mesh_bytes)
+        fields, real = 3 if self.gradient == "ik" else 1, float(self.mesh_bytes)
+        yield from self._mesh_halo(system, mesh, real)
         for before, after, numbers, times in (
             (domains, along_x, 1, 1),
             (along_x, along_y, 2, 1 + fields),
@@ -166,12 +178,12 @@ class Lammps(Job):
             (along_z, along_x, 2, 1),
             (along_z, domains, 2, fields),
         ):
-            yield Exchange("transposes", Remap(Team(ranks), mesh, before, after), numbers * self.mesh_bytes, times)
-        yield from self._mesh_halo(system, mesh, fields * self.mesh_bytes)
+            yield Exchange("transposes", Remap(Team(ranks), mesh, before, after), numbers * real, times)
+        yield from self._mesh_halo(system, mesh, fields * real)
 
     def _mesh_halo(self, system: System, mesh: Triple, each: float) -> Iterator[Exchange]:
         """A charge near a domain's face touches mesh points beyond it."""
-        spacing = np.multiply(system.box, (1, 1, self.slab)) / mesh
+        spacing = np.multiply(system.box, (1, 1, float(self.slab))) / mesh
         owned = np.maximum(cell_of(system) / spacing, 1)
         held, beyond = owned.copy(), (self.mesh_order - 1) / 2 + 0.5 + _HALF_SKIN * system.cutoff / spacing
         for axis in range(3):

@@ -14,6 +14,7 @@ from fabriclab.rnic.rnic import Rnic
 from fabriclab.topology.base import Topology
 
 HaloExchange = Literal["staged", "direct", "per_node"]
+Injection = Literal["static", "adaptive"]
 
 
 class Machine(NamedTuple):
@@ -28,6 +29,16 @@ class Machine(NamedTuple):
     congestion: FlowJoin | None
     topology: Topology | None
     switch: SwitchAllreduce | None
+
+    @property
+    def rank_count(self) -> int:
+        """`ranks`, for a machine at a single point."""
+        return int(self.ranks)
+
+    @property
+    def node_size(self) -> int:
+        """The ranks on the first node, for a machine at a single point."""
+        return min(int(self.ranks_per_node), self.rank_count)
 
 
 class Cubes(NamedTuple):
@@ -49,6 +60,18 @@ class Cubes(NamedTuple):
     neighbour_interval: int
     point_cost: float
     integration_cost: float
+
+
+class WaferStep(NamedTuple):
+    """What a core of a wafer does in a step. Each field is the `WaferTimestep` parameter of that name."""
+
+    exchanges: int
+    interactions: float
+    candidate_cycles: float
+    interaction_cycles: float
+    fixed_cycles: float
+    clock: float
+    timestep: float
 
 
 class Unevenness(NamedTuple):
@@ -75,7 +98,7 @@ def shared_by_ranks(network: NodeTransport, ranks_per_node: Numeric) -> NodeTran
 
 
 def strides(ranks: Numeric) -> tuple[Numeric, Numeric, Numeric]:
-    """How many ranks on the neighbouring cube along each axis is. The grid is twisted, so that any count fills it."""
+    """How far apart, in rank numbers, neighbours are along each axis. The grid is twisted, so any count fills it."""
     row = np.maximum(np.rint(np.cbrt(ranks)), 1)
     return np.ones_like(row), row, row * np.maximum(np.rint(np.sqrt(ranks / row)), 1)
 

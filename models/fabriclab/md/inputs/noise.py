@@ -14,7 +14,10 @@ from fabriclab.readers.tables import in_file, load_table, refuse_first
 TAILS = ("light", "heavy", "alps", "daint")
 _MEASURED = {"alps": ("Alps", "same_rack", "day"), "daint": ("Daint", "different_racks", "night")}
 _QUANTILES = {"min_us": 0, "p10_us": 0.1, "p50_us": 0.5, "p90_us": 0.9, "p99_us": 0.99, "p99_9_us": 0.999}
-_COLUMNS = {"delay": Number(None, "A delay", unit="s"), "quantile": Number(None, "The share no longer", at_most=1)}
+_COLUMNS = {
+    "delay": Number(None, "A delay", unit="s"),
+    "quantile": Number(None, "The share of the delays that are no longer", at_most=1),
+}
 _HEAVY_INDEX = 2.5
 _RARITIES = np.append(0, np.geomspace(1e-4, 40, 2000))
 
@@ -26,7 +29,7 @@ class Shape(NamedTuple):
     delays: Array
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
-        """One from each of so many equally likely ranges, in random order, so that no run lacks its long delays."""
+        """A stratified sample of delays, in random order, so that no run lacks its long ones."""
         return np.interp(-np.log((rng.permutation(count) + 1 - rng.random(count)) / count), *self)
 
 
@@ -77,7 +80,7 @@ def load_allreduce_noise(source: Any) -> pd.DataFrame:
 
 
 def allreduce_delay(noise: pd.DataFrame | None, nodes: Numeric) -> Numeric:
-    """It rises from nothing on one node, and stays at the last measured value beyond the measurements."""
+    """What noise adds to an allreduce: 0 on one node, and the last measured value beyond the measurements."""
     if noise is None:
         return 0
     known = {1: 0.0} | dict(zip(noise["nodes"], noise["delay"], strict=True))

@@ -25,28 +25,30 @@ class Size(NamedTuple):
 
 
 class _Settings(NamedTuple):
-    """A job in a form that is equal to another if their values are."""
+    """A job's class and values, which unlike the job itself can be the key of a cache."""
 
     code: Callable[[], Job]
     values: tuple[tuple[str, Any], ...]
 
 
 def system_of(job: Job, size: Size, ghost_scale: float = 1) -> System:
-    """At a single point, and not yet laid out."""
-    x, y, z = _stretched(job.box, size.atoms / size.density)
-    mesh = np.rint(_stretched(job.mesh or job.box, size.atoms * size.mesh_points)).clip(job.mesh_order)
+    """The system at a single point, before the code has chosen its grid."""
+    atoms = float(size.atoms)
+    x, y, z = _stretched(job.box, atoms / float(size.density))
+    mesh = np.rint(_stretched(job.mesh or job.box, atoms * float(size.mesh_points))).clip(job.mesh_order)
     return System(
-        ranks=round(size.ranks),
-        atoms=size.atoms,
+        ranks=round(float(size.ranks)),
+        atoms=atoms,
         box=(x, y, z),
-        cutoff=size.cutoff,
+        cutoff=float(size.cutoff),
         mesh=triple(mesh) if size.mesh_points else None,
-        list_interval=size.neighbour_interval,
+        list_interval=float(size.neighbour_interval),
         ghost_scale=ghost_scale,
     )
 
 
 def _stretched(proportions: tuple[float, ...], product: float) -> list[float]:
+    """Sides in those proportions that have that product."""
     return [each * math.cbrt(product / math.prod(proportions)) for each in proportions]
 
 

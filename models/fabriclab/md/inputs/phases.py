@@ -35,6 +35,14 @@ JOB_WITH_PME_RANKS: Graph = {
 }
 
 
+def of_cubes(overlap: bool) -> Graph:
+    return OVERLAPPED if overlap else IN_TURN
+
+
+def of_job(has_pme_ranks: bool) -> Graph:
+    return JOB_WITH_PME_RANKS if has_pme_ranks else JOB_IN_TURN
+
+
 def starts(graph: Graph, lengths: Mapping[str, Any], latest: Callable[..., Any] = max) -> dict[str, Any]:
     """When each phase can begin, in numbers or in symbols."""
     times: dict[str, Any] = {}

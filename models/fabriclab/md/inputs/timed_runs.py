@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabriclab.core.parameters import Number, Numeric
+from fabriclab.core.parameters import Array, Number, Numeric
 from fabriclab.md.inputs.job import triple
 from fabriclab.md.inputs.scaling import Series
 from fabriclab.readers.tables import in_file, load_table, refuse_first
@@ -70,3 +70,8 @@ def work_scale(runs: pd.DataFrame | None, part: str, workers: Numeric, atoms: Nu
     else:
         time = Series(known, times.to_numpy(), np.empty((len(known), 0))).step_time(wanted)
     return (time * wanted / cost_per_atom(runs, part).min()).reshape(np.broadcast(workers, atoms).shape)
+
+
+def measured_ranks(runs: pd.DataFrame | None) -> Array:
+    """The counts of ranks at which a run was timed, and not only forecast."""
+    return np.array([]) if runs is None else runs.query("measured == 1")["ranks"].to_numpy()

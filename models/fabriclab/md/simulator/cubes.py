@@ -17,6 +17,7 @@ from fabriclab.md.simulator import steps
 
 
 def _at_once(count: int, members: Array, distances: Sequence[int], size: float) -> Iterator[Round]:
+    """A burst in which each of the `members`, among `count` ranks, sends to the members at these distances."""
     place = np.arange(len(members))
     for at, distance in enumerate(each for each in distances if each % len(members)):
         to, source = np.full((2, count), NOBODY)
@@ -41,7 +42,7 @@ def _within_groups(group: Array, size: float) -> Iterator[Round]:
 
 
 def _box(job: Cubes, count: int) -> tuple[float, int]:
-    """The side of each of so many boxes, and how many the cutoff reaches through."""
+    """With the system cut into `count` boxes: the side of one, and how many boxes the cutoff reaches through."""
     side = (job.atoms / job.density / count) ** (1 / 3)
     return side, math.ceil(job.cutoff / side - 1e-12)
 
@@ -90,8 +91,8 @@ def _work(job: Cubes, ranks: int, loads: Array | float) -> dict[str, Array | flo
 
 
 def plan(job: Cubes, machine: Machine, length: int | None) -> Plan:
-    ranks = machine.ranks
-    boxes = ranks / (min(machine.ranks_per_node, ranks) if job.exchange == "per_node" else 1)
+    ranks = machine.rank_count
+    boxes = ranks / (machine.node_size if job.exchange == "per_node" else 1)
     depth = math.ceil(job.cutoff / (job.atoms / job.density / boxes) ** (1 / 3))
     halo = 6 * depth if job.exchange == "staged" else min((2 * depth + 1) ** 3, boxes)
     transposes = 4 * math.sqrt(ranks) * (job.mesh_points > 0)
@@ -102,7 +103,7 @@ def plan(job: Cubes, machine: Machine, length: int | None) -> Plan:
 
 
 def play(job: Cubes, machine: Machine, unevenness: Unevenness, run: Run) -> dict[str, float]:
-    ranks, per_node = machine.ranks, min(machine.ranks_per_node, machine.ranks)
+    ranks, per_node = machine.rank_count, machine.node_size
     halo, transposes = _halo(job, ranks, per_node), _transposes(job, ranks)
     network = steps.Network(machine, [*halo, *transposes], run)
     allreduce = network.allreduce(job.reduction_size)
@@ -115,7 +116,7 @@ def play(job: Cubes, machine: Machine, unevenness: Unevenness, run: Run) -> dict
     if job.balance_in_node:
         node = np.arange(ranks) // per_node
         loads = (np.bincount(node, loads) / np.bincount(node))[node]
-    graph, work = phases.OVERLAPPED if job.overlap else phases.IN_TURN, _work(job, ranks, loads)
+    graph, work = phases.of_cubes(job.overlap), _work(job, ranks, loads)
     now, marks = np.zeros(ranks), []
     for jitter in steps.delays(unevenness, ranks, run):
         marks.append((now := steps.one_step(graph, messages, work | {"jitter": jitter}, now)).mean())

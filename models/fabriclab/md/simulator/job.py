@@ -5,28 +5,18 @@ from functools import partial
 from typing import NamedTuple, get_args
 
 import numpy as np
-import pandas as pd
 
 from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.engine.schedule import Round, at_once
 from fabriclab.md.inputs import phases
-from fabriclab.md.inputs.job import Exchange, Pattern, Phase
+from fabriclab.md.inputs.job import Exchange, JobWork, Pattern, Phase
 from fabriclab.md.inputs.machine import Machine, Unevenness
 from fabriclab.md.inputs.routes import Team, sent
 from fabriclab.md.inputs.timed_runs import scale_at, work_scale
 from fabriclab.md.simulator import steps
 
 _FEWEST_STEPS = 10
-
-
-class Costs(NamedTuple):
-    """A rank's seconds for an atom in a step. The first three are scaled to the timed runs."""
-
-    force_time: float
-    pme_time: float
-    other_time: float
-    lists: float
 
 
 class Recurring(NamedTuple):
@@ -49,7 +39,7 @@ def _rounds(exchange: Exchange, ranks: int) -> list[Round]:
 
 
 def _in_step_number(step: int, recurring: Sequence[Recurring], ready: Array) -> Array:
-    """They take turns, as a solver's messages out and back do."""
+    """Plays the messages that fall in that step. They take turns, as a solver's messages out and back do."""
     counts = [each.times_in(step) for each in recurring]
     for turn in range(max(counts, default=0)):
         for each, count in zip(recurring, counts, strict=True):
@@ -77,21 +67,20 @@ def plan(pattern: Pattern, machine: Machine, length: int | None) -> Plan:
     return steps.plan(effort, machine, length, fewest=_FEWEST_STEPS)
 
 
-def play(
-    pattern: Pattern,
-    atoms: float,
-    costs: Costs,
-    runs: pd.DataFrame | None,
-    machine: Machine,
-    unevenness: Unevenness,
-    run: Run,
-) -> dict[str, float]:
-    ranks, team = machine.ranks, pattern.team
-    # Work is played on a clock that runs so many times as fast, so that the messages weigh what the timed runs show.
+def play(pattern: Pattern, job: JobWork, machine: Machine, unevenness: Unevenness, run: Run) -> dict[str, float]:
+    atoms, runs, list_cost = job.atoms, job.timed_runs, job.neighbour_cost / job.neighbour_interval
+    costs = {
+        "force_time": job.cost_per_atom,
+        "pme_time": job.mesh_points * job.point_cost,
+        "other_time": job.integration_cost,
+    }
+    ranks, team = machine.rank_count, pattern.team
+    # The timed runs show that messages take this many times as long as counted. The runner cannot stretch them, so
+    # the work is shortened by that factor instead, and all times are multiplied by it at the end.
     message_scale = float(scale_at(runs, "message_scale", ranks))
 
     def work(part: str, workers: int) -> float:
-        return float(work_scale(runs, part, workers, atoms)) * getattr(costs, part) * atoms / workers / message_scale
+        return float(work_scale(runs, part, workers, atoms)) * costs[part] * atoms / workers / message_scale
 
     rounds = [_rounds(each, ranks) for each in pattern.exchanges]
     network = steps.Network(machine, [each for own in rounds for each in own], run)
@@ -111,9 +100,9 @@ def play(
     workers = ranks - team.pme_ranks
     forces = has_atoms * work("force_time", workers)
     forces[holders] *= steps.loads(team.size, unevenness.imbalance, run.rng)
-    other = has_atoms * (work("other_time", workers) + costs.lists * atoms / workers / message_scale)
+    other = has_atoms * (work("other_time", workers) + list_cost * atoms / workers / message_scale)
     on_mesh = {"pme": partial(_work_on_mesh, team, work("pme_time", team.pme_ranks or ranks))}
-    graph, now, marks = phases.JOB_WITH_PME_RANKS if team.pme_ranks else phases.JOB_IN_TURN, np.zeros(ranks), []
+    graph, now, marks = phases.of_job(team.pme_ranks > 0), np.zeros(ranks), []
     for step, jitter in enumerate(steps.delays(unevenness, ranks, run)):
         own_work = {"forces": forces, "jitter": has_atoms * jitter / message_scale, "other_work": other}
         now = steps.one_step(graph, messages(step) | on_mesh, own_work, now)
@@ -125,7 +114,7 @@ def play(
     }
     return {
         "step_time": step_time,
-        "efficiency": sum(costs) * atoms / ranks / step_time,
+        "efficiency": (sum(costs.values()) + list_cost) * atoms / ranks / step_time,
         "exchange_time": in_step["halo"] + in_step["force_return"],
         "communication_time": sum(in_step.values()),
         "sent_messages": sent_messages,

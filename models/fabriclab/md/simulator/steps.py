@@ -17,11 +17,13 @@ from fabriclab.md.inputs.noise import allreduce_delay, shape_of
 from fabriclab.md.inputs.phases import Graph
 
 Phase = Callable[[Array], Array]  # from when each rank begins it to when each ends it
-WARM_UP = 2
+WARM_UP = 2  # steps
 INTO_LEADERS, _, OUT_OF_LEADERS = ALGORITHMS["allreduce"]["node_aware"]
 _EVENTS_A_MESSAGE = 3
 _EVENTS_A_CALL = 3000  # what starting the runner costs
 _USUAL_EVENTS = 5e5  # in a replication
+_MOST_STEPS = 100  # unless the length is given
+_BYTES_A_DELAY = 32  # one is drawn for each rank and step
 _MOST_RIVAL_FLOWS = 4096
 _RIVALS_AN_EVENT = 30  # out of step, each flow that ends changes the others' rates
 
@@ -29,25 +31,26 @@ _RIVALS_AN_EVENT = 30  # out of step, each flow that ends changes the others' ra
 class Effort(NamedTuple):
     """What one step asks of the simulator. Messages are a rank's."""
 
-    sends: float  # but for those of the allreduces
+    sends: float  # not counting those of the allreduces
     rounds: float  # different ones, which are held in memory
-    at_once: float
-    bursts: float  # runs of the schedule runner, but for those of the allreduces
+    at_once: float  # the most messages in one burst
+    bursts: float  # runs of the schedule runner, not counting those of the allreduces
     reductions: float
 
 
 def plan(step: Effort, machine: Machine, length: int | None, fewest: int = 4) -> Plan:
     """`fewest` is the least number of steps, unless the length is given."""
-    ranks = machine.ranks
+    ranks = machine.rank_count
     messages = ranks * (step.sends + step.reductions * math.log2(2 * ranks))
     events = _EVENTS_A_MESSAGE * messages + _EVENTS_A_CALL * (step.bursts + step.reductions)
     memory = loggops.memory(4 * step.rounds, ranks)
     if machine.topology:
         flows = machine.topology.plan_flows(events / _EVENTS_A_MESSAGE, ranks * step.rounds, ranks * step.at_once)
-        events += flows.events * (1 + min(ranks * step.at_once, _MOST_RIVAL_FLOWS) / _RIVALS_AN_EVENT)
+        rival_flows = min(ranks * step.at_once, _MOST_RIVAL_FLOWS)
+        events += flows.events * (1 + rival_flows / _RIVALS_AN_EVENT)
         memory += flows.memory
-    count = length or int(np.clip(_USUAL_EVENTS / events, fewest, 100))
-    return Plan(count, (count + WARM_UP + 1) * events, memory + 32 * count * ranks, replications=4)
+    count = length or int(np.clip(_USUAL_EVENTS / events, fewest, _MOST_STEPS))
+    return Plan(count, (count + WARM_UP + 1) * events, memory + _BYTES_A_DELAY * count * ranks, replications=4)
 
 
 class Network:
@@ -55,7 +58,7 @@ class Network:
 
     def __init__(self, machine: Machine, bursts: Sequence[Round], run: Run) -> None:
         self.machine, self.run = machine, run
-        self.per_node = min(machine.ranks_per_node, machine.ranks)
+        self.per_node = machine.node_size
         self.messages = self.bytes = 0.0
         self._wires = self._congested = self._with_nic(bursts)
         if (flows := machine.congestion) is not None:
@@ -68,7 +71,7 @@ class Network:
         if self.machine.nic is None:
             return wires
         # A connection for each pair of ranks that exchange messages between the first node and another.
-        targets = (np.broadcast_to(each.to, self.machine.ranks)[: self.per_node] for each in rounds)
+        targets = (np.broadcast_to(each.to, self.machine.rank_count)[: self.per_node] for each in rounds)
         pairs = {pair for each in targets for pair in enumerate(each) if pair[1] >= self.per_node}
         nic = self.machine.nic.replace(connections=max(len(pairs), 1))
         measured = nic.play(Run(self.run.rng, nic.plan(None).length))
@@ -90,8 +93,8 @@ class Network:
         return self._played(rounds, self._congested, ready)
 
     def allreduce(self, size: int) -> Phase:
-        machine, call = self.machine, Call(self.machine.ranks, size, self.per_node)
-        leaders = np.arange(0, machine.ranks, self.per_node)
+        machine, call = self.machine, Call(self.machine.rank_count, size, self.per_node)
+        leaders = np.arange(0, machine.rank_count, self.per_node)
         delay = allreduce_delay(machine.allreduce_noise, len(leaders))
         if machine.switch is None or len(leaders) == 1:
             rounds = rounds_of("allreduce", machine.reduction_algorithm, call)
@@ -126,3 +129,18 @@ def one_step(graph: Graph, messages: Mapping[str, Phase], work: Mapping[str, Arr
         ready = np.max([ends[each] for each in before] or [now], axis=0)
         ends[phase] = messages[phase](ready) if phase in messages else ready + work[phase]
     return ends[phase]
+
+
+def ns_per_day(timestep: float, step_time: float) -> float:
+    return timestep / 1e-9 * (86400 / step_time)
+
+
+def with_rates(measured: Mapping[str, float], timestep: float, simulated_time: float) -> dict[str, float]:
+    """The measured metrics, and those that follow from the `step_time`."""
+    step_time = measured["step_time"]
+    return {
+        **measured,
+        "ns_per_day": ns_per_day(timestep, step_time),
+        "steps_per_second": 1 / step_time,
+        "time_to_solution": simulated_time / timestep * step_time,
+    }

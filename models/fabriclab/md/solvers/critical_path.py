@@ -4,7 +4,18 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from fabriclab.md.inputs.phases import Graph, starts
+from fabriclab.core.formulas import Sheet
+from fabriclab.md.formulas import cubes, job
+from fabriclab.md.inputs.phases import Graph, of_cubes, of_job, starts
+
+
+def cubes_timeline(sheet: Sheet, overlap: bool) -> pd.DataFrame:
+    return timeline(of_cubes(overlap), {phase: float(sheet[symbol]) for phase, symbol in cubes.LENGTHS.items()})
+
+
+def job_timeline(sheet: Sheet) -> pd.DataFrame:
+    graph = of_job(has_pme_ranks=bool(sheet[job.P_pme]))
+    return timeline(graph, {phase: float(sheet[symbol]) for phase, symbol in job.LENGTHS.items()})
 
 
 def timeline(graph: Graph, lengths: Mapping[str, float]) -> pd.DataFrame:

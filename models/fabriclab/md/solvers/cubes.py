@@ -1,20 +1,55 @@
 """The halo and the transposes of a job of equal cubes."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 import sympy as sp
 
-from fabriclab.core.formulas import Sheet
+from fabriclab.core.formulas import Formula, Sheet, Solved
 from fabriclab.core.parameters import Numeric
 from fabriclab.md.formulas import cubes as f
-from fabriclab.md.formulas.burst import n_far, n_near, n_nic, t_burst, t_next, t_own
-from fabriclab.md.formulas.step import P, c, m_r, n_r
+from fabriclab.md.formulas.burst import burst_formulas, n_far, n_near, n_nic, t_burst, t_next, t_own
+from fabriclab.md.formulas.step import F, P, c, m_r, n_r, t_halo, t_transposes
 from fabriclab.md.inputs.machine import HaloExchange, Machine, pencil_row, strides
-from fabriclab.md.solvers import network
-from fabriclab.md.solvers.network import Hindered, burst
+from fabriclab.md.solvers import jitter, network
+from fabriclab.md.solvers.network import LoadedCosts, burst
 from fabriclab.mpi.formulas.costs import x
+
+_HALO: dict[HaloExchange, str] = {
+    "staged": "The halo takes $D$ bursts along each axis in turn, each to both neighbours, of $m_x$, $m_y$ and then "
+    "$m_z$ bytes. It ends when both the ranks at a node's edge and the node's NIC are done",
+    "direct": "The halo takes one burst, in which a rank shares $m_{halo}$ bytes among all the ranks within the cutoff",
+    "per_node": "The halo goes up a tree to each node's first rank, from there in one burst to every node within the "
+    "cutoff, and down the tree again through shared memory",
+}
+_ALONE = "The halo is worked out again for a rank that has its node's NIC to itself"
+_TRANSPOSES = (
+    r"PME's transposes are an all-to-all burst within rows of about $\sqrt P$ ranks and one within columns, "
+    "there and back"
+)
+_ON_HOSTS = "One allreduce takes the time that Collective gives for its algorithm, and any measured noise"
+_IN_SWITCHES = (
+    "One allreduce goes up a tree within each node, through the switches as in SwitchAllreduce, and down the tree again"
+)
+_HELD_UP = (
+    "Out of step, each round of an allreduce on the hosts can wait for the receipt of one message that was sent early"
+)
+
+
+def message_formulas(machine: Machine, exchange: HaloExchange, boxes: Sheet, tail: str | pd.DataFrame) -> list[Formula]:
+    """The times and the traffic that are worked out numerically. `boxes` has the values of the symbols in `f.boxes`."""
+    sent = Communication(machine, exchange, boxes)
+    return [
+        Solved(t_halo, (), _HALO[exchange], solver=sent.halo, steps=burst_formulas()),
+        Solved(f.t_alone, (), _ALONE, solver=partial(sent.halo, alone=True)),
+        Solved(t_transposes, (), _TRANSPOSES, solver=sent.transposes),
+        Solved(f.t_once, (), _IN_SWITCHES if machine.switch else _ON_HOSTS, solver=sent.reduction),
+        Solved(f.t_ahead, (), _HELD_UP, solver=sent.held_up),
+        jitter.formula(tail, P, spread=2 * f.iota_used * F, room=f.room),
+        *network.traffic_formulas(lambda: sent.traffic),
+    ]
 
 
 class Communication:
@@ -27,12 +62,12 @@ class Communication:
         return [self.boxes.evaluate(each) for each in symbols]
 
     @cached_property
-    def _costs(self) -> Hindered:
+    def _costs(self) -> LoadedCosts:
         layout = self._values(P, c, f.nodes, f.depth, f.depth_node, f.m_mesh)
         return network.with_nic(self.machine, connections(self.exchange, *layout) if self.machine.nic else 0)
 
     @cached_property
-    def _in_bursts(self) -> Hindered:
+    def _in_bursts(self) -> LoadedCosts:
         return network.with_congestion(self.machine, self._costs)
 
     def halo(self, alone: bool = False) -> Numeric:
@@ -85,14 +120,15 @@ def _leaving(distance: Numeric, ranks: Numeric, per_node: Numeric) -> Numeric:
     return np.clip(leaving / per_node, 0, 1)
 
 
-def staged(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, *sizes: Numeric) -> Numeric:
+def staged(costs: LoadedCosts, ranks: Numeric, per_node: Numeric, depth: Numeric, *sizes: Numeric) -> Numeric:
     """Along each axis in turn, both ways at once, passing on what came before."""
-    at_the_edge = through_nic = 0
+    at_the_edge: Numeric = 0
+    through_nic: Numeric = 0
     for stride, size in zip(strides(ranks), sizes, strict=True):
         share, swaps = _leaving(stride, ranks, per_node), depth * (stride % ranks > 0)
         far = (share > 0) * (1 + (share > 0.5))  # of a rank at the node's edge
         each = burst(costs.at_distances(ranks, per_node, stride), size, 2 - far, far, 2 * share * per_node)
-        # It comes to an axis late and finds the NIC free, but in further swaps it queues with the others at the edge.
+        # A rank at the edge comes to an axis late and finds the NIC free. In further swaps it has to queue.
         queueing = np.maximum(swaps - 1, 0) * share * (each[t_next] - each[t_own])
         at_the_edge = at_the_edge + swaps * each[t_own] + queueing
         # The ranks that stay within the node run ahead, and keep its NIC busy.
@@ -100,7 +136,7 @@ def staged(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, *
     return np.maximum(at_the_edge, through_nic + (swaps > 0) * (each[t_burst] - each[t_next]))
 
 
-def direct(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, ghosts: Numeric) -> Numeric:
+def direct(costs: LoadedCosts, ranks: Numeric, per_node: Numeric, depth: Numeric, ghosts: Numeric) -> Numeric:
     """To every rank within the cutoff at once."""
     peers = np.minimum((2 * depth + 1) ** 3, ranks) - 1
     far = far_peers(ranks, per_node, depth)
@@ -109,9 +145,9 @@ def direct(costs: Hindered, ranks: Numeric, per_node: Numeric, depth: Numeric, g
 
 
 def far_peers(ranks: Numeric, per_node: Numeric, depth: Numeric) -> Numeric:
-    """A node is a block of ranks: a part of a row, some rows, or some planes. Its ranks' mean peers outside it."""
+    """The mean rank's peers on other nodes. A node holds a part of a row, some rows, or some planes."""
     _, row, plane = strides(ranks)
-    inside = 1
+    inside: Numeric = 1
     for length, whole in ((per_node, row), (per_node / row, plane / row), (per_node / plane, ranks / plane)):
         length = np.maximum(length, 1)
         reach = np.minimum(depth, length - 1)
@@ -130,7 +166,7 @@ def _pencils(ranks: Numeric, per_node: Numeric) -> Iterator[tuple[Numeric, Numer
         yield group, near, group - 1 - near
 
 
-def transposes(costs: Hindered, ranks: Numeric, per_node: Numeric, mesh: Numeric) -> Numeric:
+def transposes(costs: LoadedCosts, ranks: Numeric, per_node: Numeric, mesh: Numeric) -> Numeric:
     """An all-to-all in each row and in each column, there and back. `mesh` is a rank's bytes."""
     row, column = (
         burst(costs.within_groups(ranks, per_node, group, stride), np.ceil(mesh / group), near, far, far * per_node)

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array
 from fabriclab.core.simulation import setting
 
 _COSTS = ("latency", "overhead", "gap", "gap_per_byte", "overhead_per_byte")
-_TRIED = 24  # values at a time
+_TRIED = 24  # values in each pass of a search
+_PASSES = 3
 
 
 def headroom(step: Model, slowdown: float) -> pd.DataFrame:
@@ -18,8 +19,8 @@ def headroom(step: Model, slowdown: float) -> pd.DataFrame:
     step = step.relaxed({"network": vars(step)["network"].plain()})
     own, limit = step.settings(), (1 + setting("slowdown", slowdown, positive=True)) * step.predict().step_time
 
-    def too_slow(name: str, value: Numeric) -> Numeric:
-        return step.relaxed({name: value}).predict().step_time > limit
+    def too_slow(name: str, value: Array) -> Array:
+        return np.greater(step.relaxed({name: value}).predict().step_time, limit)
 
     added = _least(
         lambda more: too_slow("network.latency", own["network.latency"] + more), 1e-10, 100, step.array_shape
@@ -43,13 +44,13 @@ def headroom(step: Model, slowdown: float) -> pd.DataFrame:
     return table
 
 
-def _least(holds: Callable[[Numeric], Numeric], low: float, high: float, shape: tuple[int, ...]) -> Numeric:
+def _least(holds: Callable[[Array], Array], low: float, high: float, shape: tuple[int, ...]) -> Array:
     """At each point, the least value at which something holds, to 0.1%; infinity if none up to `high` does.
 
     A prediction costs about the same for many values as for one, so each pass tries many.
     """
-    ends, found = (np.full(shape, low), np.full(shape, high)), True
-    for _ in range(3):
+    ends, found = (np.full(shape, low), np.full(shape, high)), np.full(shape, True)
+    for _ in range(_PASSES):
         values = np.geomspace(*ends, _TRIED)
         held = holds(values)
         first, found = np.maximum(held.argmax(axis=0), 1), found & held.any(axis=0)

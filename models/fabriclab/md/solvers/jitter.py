@@ -1,14 +1,29 @@
 """The expected delay of the last of many ranks."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
+import sympy as sp
 
+from fabriclab.core.formulas import Solved
 from fabriclab.core.parameters import Array, Numeric
-from fabriclab.md.inputs.noise import Shape
+from fabriclab.md.formulas import step
+from fabriclab.md.inputs.noise import Shape, shape_of
 
-_STEPS = 96
+_STEPS = 96  # of the numerical integral
+_MEANING = (
+    "The expected greatest delay, where $F_J$ is the distribution of one, and a rank with less work has a head start"
+)
 
 
-def lateness(shape: Shape, ranks: Numeric, mean: Numeric, spread: Numeric, room: Numeric) -> Numeric:
+def formula(tail: str | pd.DataFrame, ranks: sp.Symbol, spread: sp.Expr, room: sp.Expr) -> Solved:
+    """The time that jitter adds to a step. The last three arguments are those of `greatest_delay`, in symbols."""
+    equation, solver = step.greatest_delay(ranks, spread, room), partial(greatest_delay, shape_of(tail))
+    return Solved(step.t_jitter, equation, _MEANING, solver=solver, inputs=(ranks, step.J, spread, room))
+
+
+def greatest_delay(shape: Shape, ranks: Numeric, mean: Numeric, spread: Numeric, room: Numeric) -> Numeric:
     """The mean of the greatest, over the ranks, of a random delay less a head start.
 
     The head starts run evenly from 0 to `spread`, but none is more than `room`.

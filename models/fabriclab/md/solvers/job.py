@@ -1,23 +1,74 @@
 """The time and the traffic of a real job's exchanges, from the busiest of a few nodes."""
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, get_args
 
 import numpy as np
+import pandas as pd
 
+from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.parameters import Array, Numeric
 from fabriclab.engine.schedule import evenly
-from fabriclab.md.formulas.burst import t_burst
-from fabriclab.md.inputs.job import Pattern, Phase
+from fabriclab.md.formulas import job as f
+from fabriclab.md.formulas.burst import burst_formulas, t_burst
+from fabriclab.md.formulas.step import N, t_reductions
+from fabriclab.md.inputs.job import Pattern, Phase, usable_ranks
 from fabriclab.md.inputs.machine import Machine
 from fabriclab.md.inputs.routes import Route, Team, sent
-from fabriclab.md.solvers import network
+from fabriclab.md.inputs.timed_runs import measured_ranks, scale_at, work_scale
+from fabriclab.md.solvers import jitter, network
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 _SAMPLED_RANKS = 256
 _FEWEST_SAMPLED_NODES = 4
+_EXCHANGES: dict[Phase, str] = {
+    "halo": "send positions to the neighbours",
+    "transposes": "take charges to the mesh, transpose it and bring forces back",
+    "force_return": "return the forces on ghost atoms",
+    "other_exchanges": "a many-body potential, a charge solver or constraints need",
+}
+_WORK = {"force_time": "the forces", "pme_time": "the mesh", "other_time": "the other work"}
+
+
+def message_formulas(
+    machine: Machine, patterns: Array, runs: pd.DataFrame | None, tail: str | pd.DataFrame
+) -> Iterator[Formula]:
+    """The times, the traffic and the corrections from the timed `runs`, which are all worked out numerically."""
+    messages = Communication(machine, patterns, scale_at(runs, "message_scale", machine.ranks))
+    yield Solved(
+        f.P_pme,
+        (),
+        "The ranks that do only PME come from the log, or else from the code's own rule",
+        solver=messages.pme_ranks,
+    )
+    for phase in PHASES:
+        yield Solved(
+            f.LENGTHS[phase],
+            (),
+            f"Each of the exchanges that {_EXCHANGES[phase]} is a burst on the busiest node, "
+            "and their times are added up",
+            solver=partial(messages.phase, phase),
+            steps=burst_formulas() if phase == "halo" else (),
+        )
+    yield Solved(
+        t_reductions,
+        (),
+        "The times that Collective gives for the step's allreduces are added up",
+        solver=messages.reductions,
+    )
+    for part, symbol in f.SCALES.items():
+        yield Solved(
+            symbol,
+            (),
+            f"An atom's cost for {_WORK[part]}, over that in the most efficient run, follows a power law between the "
+            "timed runs and Amdahl's law beyond them",
+            solver=partial(work_scale, runs, part),
+            inputs=(f.P_mesh if part == "pme_time" else f.P_atoms, N),
+        )
+    yield jitter.formula(tail, f.P_atoms, spread=f.SPREAD, room=f.SPREAD)
+    yield from network.traffic_formulas(lambda: messages.traffic)
 
 
 class Load(NamedTuple):
@@ -91,7 +142,7 @@ def connections(routes: Iterable[Route], per_node: int) -> int:
 class Communication:
     """The times and the traffic of a step's messages.
 
-    `patterns` is an array of them, as the parameters broadcast. `scale` corrects every time, as the timed runs demand.
+    `patterns` has a `Pattern` for each point. `scale` corrects every time, as the timed runs demand.
     """
 
     def __init__(self, machine: Machine, patterns: Array, scale: Numeric) -> None:
@@ -125,7 +176,7 @@ class Communication:
         return self._stacked([list(pattern.reductions) for pattern in self.patterns.flat], (0, 0))
 
     @cached_property
-    def _costs(self) -> network.Hindered:
+    def _costs(self) -> network.LoadedCosts:
         pairs = [
             connections({each.route for each in pattern.exchanges}, per_node) if self.machine.nic else 0
             for pattern, per_node in self._points()
@@ -178,3 +229,19 @@ class Communication:
             np.sum(per_step * load.messages, axis=0) + np.sum(sums * messages, axis=0),
             np.sum(per_step * load.weight * size, axis=0) + np.sum(sums * sent_bytes, axis=0),
         )
+
+
+def caveats(runs: pd.DataFrame | None, ranks: Numeric, ranks_per_node: Numeric) -> Iterator[tuple[Numeric, str]]:
+    """Where a count of ranks is awkward for the code, or lies outside what the timed runs show."""
+    timed = measured_ranks(runs)
+    is_awkward = np.vectorize(usable_ranks)(np.rint(ranks).astype(int)) < ranks
+    yield (
+        is_awkward & ~np.isin(ranks, timed),
+        "this count of ranks has a large prime factor, so the messages are those of a smaller one that has none",
+    )
+    if not len(timed):
+        return
+    outside = (ranks > timed.max()) | (ranks < timed.min())
+    yield outside & (len(timed) > 2), "no run was timed at so many ranks or so few; `forecast` gives an interval"
+    yield outside & (len(timed) <= 2), "the times rest on runs at fewer than three counts of ranks, and are rough"
+    yield (timed.max() <= ranks_per_node) & (ranks > ranks_per_node), "no timed run has crossed a network"

@@ -1,14 +1,16 @@
 """What bursts and allreduces cost on a machine, with whatever is plugged into it."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from fabriclab.core.formulas import Sheet
+from fabriclab.core.formulas import Sheet, Solved
 from fabriclab.core.parameters import Numeric
 from fabriclab.md.formulas.burst import C_far, C_near, burst_formulas, e_near, n_far, n_near, n_nic
+from fabriclab.md.formulas.step import sent_bytes, sent_messages
 from fabriclab.md.inputs.machine import Machine
 from fabriclab.md.inputs.noise import allreduce_delay
 from fabriclab.mpi.formulas import collectives
@@ -16,13 +18,13 @@ from fabriclab.mpi.formulas.costs import Costs, G, L, a, by_size, e0, g, o, r, s
 from fabriclab.topology.pluggable import Contention
 
 
-class Hindered(NamedTuple):
-    """Costs with what the plug-ins add: it stands in for `Costs`."""
+class LoadedCosts(NamedTuple):
+    """The costs of messages, with what the NIC, congestion and the topology add. It can be used in place of `Costs`."""
 
     costs: Costs
-    latency: Numeric = 0
-    least_gap: Numeric = 0
-    least_per_byte: Numeric = 0
+    latency: Numeric = 0  # added to that of the network
+    least_gap: Numeric = 0  # between messages, as the NIC allows
+    least_per_byte: Numeric = 0  # as the shared links allow
     topology: Any = None
     alone: bool = False  # the node's other ranks have had their turn at the NIC
 
@@ -35,23 +37,27 @@ class Hindered(NamedTuple):
         floors = {g: np.maximum(values[g], self.least_gap), G: np.maximum(values[G], self.least_per_byte)}
         return Costs(values | floors | {L: values[L] + self.latency}, None).at(size, crossing)
 
-    def _meeting(self, *rounds: Contention) -> "Hindered":
+    def _with_contention(self, *rounds: Contention) -> "LoadedCosts":
         factor, latency = (sum(each) / len(rounds) for each in zip(*rounds, strict=True))
         return self._replace(latency=self.latency + latency, least_per_byte=factor / self.topology.link_rate)
 
-    def at_distances(self, ranks: Numeric, per_node: Numeric, *distances: Numeric) -> "Hindered":
+    def at_distances(self, ranks: Numeric, per_node: Numeric, *distances: Numeric) -> "LoadedCosts":
         """With the topology's hops and contention, where all send that far at once."""
         if self.topology is None:
             return self
-        return self._meeting(*(self.topology.at_distance(ranks, each % ranks, per_node) for each in distances))
+        return self._with_contention(*(self.topology.at_distance(ranks, each % ranks, per_node) for each in distances))
 
-    def within_groups(self, ranks: Numeric, per_node: Numeric, group: Numeric, stride: Numeric) -> "Hindered":
-        return self._meeting(self.topology.within_groups(ranks, group, per_node, stride)) if self.topology else self
+    def within_groups(self, ranks: Numeric, per_node: Numeric, group: Numeric, stride: Numeric) -> "LoadedCosts":
+        return (
+            self._with_contention(self.topology.within_groups(ranks, group, per_node, stride))
+            if self.topology
+            else self
+        )
 
 
-def with_nic(machine: Machine, connections: Numeric) -> Hindered:
+def with_nic(machine: Machine, connections: Numeric) -> LoadedCosts:
     """The network's costs, and what the NIC's cache adds to them when it has so many connections."""
-    costs = Hindered(machine.network.plain().costs(), topology=machine.topology)
+    costs = LoadedCosts(machine.network.plain().costs(), topology=machine.topology)
     if machine.nic is None:
         return costs
     nic = machine.nic.relaxed({"connections": np.maximum(connections, 1)}).predict()
@@ -59,14 +65,16 @@ def with_nic(machine: Machine, connections: Numeric) -> Hindered:
     return costs._replace(latency=miss, least_gap=1 / nic.message_rate)
 
 
-def with_congestion(machine: Machine, costs: Hindered) -> Hindered:
+def with_congestion(machine: Machine, costs: LoadedCosts) -> LoadedCosts:
     """For the messages of a burst, which wait behind the queue that they cause."""
     if (flows := machine.congestion) is None:
         return costs
     return costs._replace(latency=costs.latency + flows.predict().peak_queue / flows.link_rate)
 
 
-def burst(costs: Hindered, size: Numeric, near: Numeric, far: Numeric, through_nic: Numeric) -> Sheet:
+def burst(costs: LoadedCosts, size: Numeric, near: Numeric, far: Numeric, through_nic: Numeric) -> Sheet:
+    """`burst_formulas` for a rank that sends to `near` ranks of its own node and to `far` others."""
+
     def sheet(crossing: int, more: dict[sp.Symbol, Numeric]) -> Sheet:
         terms = costs.at(size, crossing)
         return Sheet(burst_formulas(), {symbol: terms[symbol] for symbol in (a, e0, o, r, s, w, x)} | more)
@@ -82,7 +90,7 @@ def _in_node() -> tuple[sp.Expr, sp.Expr]:
 
 
 def through_leaders(costs: Any, ranks: Numeric, per_node: Numeric, inward: Numeric, outward: Numeric) -> Numeric:
-    """Up a tree to each node's first rank, and down again."""
+    """The time to send `inward` bytes up a tree to each node's first rank, and `outward` bytes down again."""
     if np.all(per_node == 1):
         return 0
     up, down = _in_node()
@@ -91,12 +99,12 @@ def through_leaders(costs: Any, ranks: Numeric, per_node: Numeric, inward: Numer
     )
 
 
-def held_up(costs: Hindered, players: Numeric, size: Numeric) -> Numeric:
+def held_up(costs: LoadedCosts, players: Numeric, size: Numeric) -> Numeric:
     """What an allreduce loses out of step: in each round, a send waits for one message that was sent ahead."""
     return collectives.floor_log2.numeric(players) * costs.at(size)[r]
 
 
-def allreduce(machine: Machine, costs: Hindered, size: Numeric) -> Numeric:
+def allreduce(machine: Machine, costs: LoadedCosts, size: Numeric) -> Numeric:
     """One allreduce among all the ranks, on the hosts or in the switches."""
     ranks, per_node = np.asarray(machine.ranks, float), np.minimum(machine.ranks_per_node, machine.ranks) * 1.0
     nodes = np.ceil(ranks / per_node)
@@ -129,3 +137,14 @@ def allreduce_traffic(machine: Machine, size: Numeric) -> tuple[Numeric, Numeric
     if machine.switch is not None:  # each node's first rank sends once, to its switch
         messages, vectors = (np.where(nodes > 1, 2 * ranks - nodes, each) for each in (messages, vectors))
     return messages / ranks, vectors * size / ranks
+
+
+def traffic_formulas(traffic: Callable[[], tuple[Numeric, Numeric]]) -> list[Solved]:
+    """`traffic` gives the messages and the bytes that the mean rank sends in a step."""
+    counted = "The mean rank's messages are counted over every exchange and allreduce of a step"
+    return [
+        Solved(sent_messages, (), counted, solver=lambda: traffic()[0]),
+        Solved(
+            sent_bytes, (), "The bytes of the mean rank's messages in a step are added up", solver=lambda: traffic()[1]
+        ),
+    ]
