@@ -25,10 +25,31 @@ _MOST_NAMED = 3
 def diagnose(
     *data: pd.DataFrame | PathLike | Iterable[PathLike], link_rate: float | str | None = None, **supplied: Any
 ) -> Findings:
-    """Findings on benchmark or MD runs, the most important first, each with its evidence and what to try next.
+    """Check benchmark or MD runs: can the numbers be trusted, and what limits them?
 
-    `data` is whatever `read` takes, or the table that it gave. `link_rate` is the link's nominal rate, such as
-    "100 Gb/s". Any other `name=value` supplies what the files lack.
+    Parameters
+    ----------
+    *data : DataFrame, path or list of paths
+        Logs or CSV files, as `read` takes them, or tables such as it returns.
+    link_rate : float or str, optional
+        The link's nominal rate, such as "100 Gb/s". Measured bandwidths are compared with it.
+    **supplied
+        Values that the files lack, such as ``ranks=64`` or ``timestep="2 fs"``.
+
+    Returns
+    -------
+    Findings
+        A list with the most important finding first. Each has a `kind`, a `severity`, its `evidence`, and `advice` on
+        what to try next. The list also has `healthy`, `verdict` and `to_frame()`.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> import pandas as pd
+    >>> runs = pd.DataFrame({"size": [2**20, 2**21, 2**22], "bandwidth": [5.9e9, 6.0e9, 6.0e9]})
+    >>> findings = fl.diagnose(runs, link_rate="100 Gb/s")
+    >>> findings[0].kind, findings.healthy
+    ('below_link_rate', False)
     """
     return examine(data, {"link_rate": link_rate, **supplied})
 

@@ -1,4 +1,4 @@
-"""The checks of MD runs. Runs of one system on several rank counts are judged together, each kind once."""
+"""The checks of MD runs. A system's runs are judged together, and give at most one finding of each kind."""
 
 from collections.abc import Iterator
 
@@ -47,10 +47,12 @@ def _peak(times: pd.Series, peaks: pd.Series, name: str) -> Finding:
 
 
 def _points(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row a rank count: medians, each section's share of the step, and the efficiency against fewer ranks."""
+    """A row for each rank count: medians, each section's share of the step, and the efficiency against fewer ranks."""
     shares = {name.removesuffix("_time"): runs[name] / runs["step_time"] for name in _PARTS}
-    said = runs["note"].astype(object).map(str).str.contains(r"(?i)\b(?:includ|with\b).*\b(?:writing|output)")
-    numbers = runs[list(NUMBERS)].assign(**shares, said=said, final_output=runs["final_output"].isin([True, "True"]))
+    noted = runs["note"].astype(object).map(str).str.contains(r"(?i)\b(?:includ|with\b).*\b(?:writing|output)")
+    numbers = runs[list(NUMBERS)].assign(
+        **shares, note_says_output=noted, final_output=runs["final_output"].isin([True, "True"])
+    )
     points = numbers.astype(float).groupby("ranks", dropna=False, as_index=False).median()
     points["is_gromacs"] = (
         runs[["tool", "code"]].astype(object).map(lambda each: str(each).lower() == "gromacs").any(axis=None)
@@ -61,7 +63,7 @@ def _points(runs: pd.DataFrame) -> pd.DataFrame:
     # Ranks wait in their next sum of energies for the one that writes the last configuration.
     is_brief = (points["output"] > 0.01) | (points["steps"] < 5000)
     is_booked_elsewhere = (points["final_output"] > 0) & is_brief & (points["energy_comm"] > 0.1)
-    points["waits_for_output"] = is_booked_elsewhere | (points["said"] > 0)
+    points["waits_for_output"] = is_booked_elsewhere | (points["note_says_output"] > 0)
     return points
 
 

@@ -33,7 +33,7 @@ def finding(kind: str, is_serious: object, evidence: str, advice: str, weight: f
 
 
 class Findings(list[Finding]):
-    """The findings, the most important first. `asides` say what passed, and what could not be checked."""
+    """The findings, the most important first. `asides` are sentences on what passed or could not be checked."""
 
     def __init__(self, found: Iterable[Finding], asides: Iterable[str] = ()) -> None:
         super().__init__(

@@ -44,14 +44,47 @@ def forecast(
     efficiency: float | str = 0.7,
     **supplied: Any,
 ) -> pd.DataFrame:
-    """The `step_time` of an MD job on other `ranks` or `nodes`, with an 80% interval, its ns/day and its cost.
+    """Forecast an MD job's speed and cost on other counts of ranks or nodes, and on another network.
 
-    `runs` are what `read` takes, or a DataFrame. `measured_on` is the network that they used, and `network` another to
-    try: each a ping-pong's log or table, a fit or a preset, or a list of one of those and an allreduce's log or table.
+    Parameters
+    ----------
+    *runs : DataFrame, path or list of paths
+        LAMMPS or GROMACS logs, or a table with the columns `ranks` and `step_time`. A forecast at other counts needs
+        runs at three counts of ranks or more.
+    ranks, nodes : int or list of int, optional
+        The counts to forecast; give one of the two. The default is the measured counts, the recommended one, and two
+        and four times the largest. If the runs do not state their nodes, a single `nodes` says what they had.
+    measured_on : path, DataFrame, fit, preset or list, optional
+        The network that the runs used: a ping-pong's log or table, a fit or a preset, or a list of one of those and
+        an allreduce's log or table. It adds columns for the job's traffic and for what the network is worth to it.
+    network : path, DataFrame, fit, preset or list, optional
+        Another network to try, given in the same way. It needs `measured_on`.
+    by : str or list of str, optional
+        The columns that tell systems apart. Each system is forecast by itself.
+    table : DataFrame or path, optional
+        The cases to forecast, a row each, in place of `ranks` or `nodes`.
+    efficiency : float or str, default 0.7
+        The parallel efficiency that the recommended count must keep, against the smallest measured count.
+    **supplied
+        Values that the runs lack, such as ``timestep="2 fs"`` or ``ranks_per_node=32``.
 
-    `by` names the columns that tell systems apart, and `table` lists cases to forecast. `name=value` supplies what the
-    runs lack, such as the `timestep` or `ranks_per_node`. `recommended_ranks` is the fastest count that keeps the
-    `efficiency`, and `attrs["advice"]` has a paragraph of advice for each system.
+    Returns
+    -------
+    DataFrame
+        A row for each case, with its `step_time`, an 80% interval from `step_time_low` to `step_time_high`, its
+        `ns_per_day`, its costs and any `caveat`. `recommended_ranks` is the fastest count that keeps the `efficiency`,
+        and ``attrs["advice"]`` has a paragraph of advice for each system.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> import pandas as pd
+    >>> runs = pd.DataFrame({"ranks": [32, 64, 128], "step_time": [0.034, 0.018, 0.010]})
+    >>> table = fl.forecast(runs, ranks=[128, 256], timestep="2 fs")
+    >>> table[["ranks", "ns_per_day", "basis"]].round(1)
+       ranks  ns_per_day     basis
+    0    128        17.3  measured
+    1    256        28.8    beyond
     """
     question = Question(ranks, nodes, table, by, efficiency, measured_on, network)
     return forecast_runs(runs, question, supplied, nodes_may_describe_runs=True)

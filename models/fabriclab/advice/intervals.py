@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.advice.turn import turn
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.md.inputs.scaling import FEWEST, Series
 from fabriclab.readers.measurements import dataset
 
@@ -36,24 +36,24 @@ def roughness(series: Series) -> float:
     return _LEAST_ROUGHNESS + np.sqrt(np.mean(np.square(misses))) if misses else _USUAL_ROUGHNESS
 
 
-def _distance(series: Series, wanted: Numeric) -> Numeric:
-    """The doublings outside the measured range, and half a one for noise."""
+def _distance(series: Series, wanted: Numeric) -> Array:
+    """How many doublings each count lies outside the measured range, plus a half for the noise of any run."""
     return 0.5 + np.abs(np.log2(wanted / np.clip(wanted, *series.ranks[[0, -1]])))
 
 
-def spread(series: Series, wanted: Numeric) -> Numeric:
+def spread(series: Series, wanted: Numeric) -> Array:
     """The errors of forecasts at those counts of ranks grow in proportion to this."""
     rough = roughness(series)
     # A rough series may still repeat well: its steps can come from the layouts of its ranks.
     return np.where(np.isin(wanted, series.ranks), min(rough, _USUAL_ROUGHNESS), rough) * _distance(series, wanted)
 
 
-def network_spread(slowdown: Numeric, nodes: Numeric) -> Numeric:
-    """The same for a forecast that the job takes so many times as long on another network."""
+def network_spread(slowdown: Array, nodes: Array) -> Array:
+    """The errors of a forecast `slowdown` on another network grow in proportion to this."""
     return _UNSEEN * np.sqrt(nodes - 1) + np.abs(np.log(slowdown))
 
 
-def _trials(series: Series) -> Iterator[tuple[Numeric, Numeric]]:
+def _trials(series: Series) -> Iterator[tuple[Array, Array]]:
     """Masks of the counts that are seen, and of those that are then forecast."""
     place = np.arange(count := len(series.ranks))
     for seen in range(_BACKTEST_FROM, count):
@@ -64,7 +64,7 @@ def _trials(series: Series) -> Iterator[tuple[Numeric, Numeric]]:
 
 
 def backtests(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row a forecast of a known outcome, with its `error`: the logarithm of the outcome over the forecast.
+    """A row for each forecast of a known outcome, with its `error`: the logarithm of the outcome over the forecast.
 
     `flagged` says that the forecast lay past the turn, and `gain` is the real speed over the best that was seen.
     """
@@ -85,9 +85,9 @@ def backtests(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["series", "basis", "factor", "spread", "error", "flagged", "gain"])
 
 
-def error_bounds(trials: pd.DataFrame) -> dict[str, Numeric]:
+def error_bounds(trials: pd.DataFrame) -> dict[str, Array]:
     """For each basis, the errors per unit of spread between which four in five lie."""
-    bounds = {}
+    bounds: dict[str, Array] = {}
     for basis, rows in trials[trials["factor"] <= FARTHEST].groupby("basis"):
         # A long series yields many trials, but from few runs: their number grows as the square of its length.
         weights = rows.groupby("series")["error"].transform("size").to_numpy() ** -0.5
@@ -107,11 +107,11 @@ def with_unseen_intervals(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 @cache
-def _known_bounds() -> Mapping[str, Numeric]:
+def _known_bounds() -> Mapping[str, Array]:
     return error_bounds(backtests(scaling_runs()))
 
 
-def interval(series: Series, wanted: Numeric, of_network: Numeric = 0) -> Numeric:
+def interval(series: Series, wanted: Array, of_network: Numeric = 0) -> Array:
     """The factors that turn forecasts into the low and the high ends of their 80% intervals.
 
     `of_network` is the spread of a move to another network, whose errors are taken to be independent of the others.

@@ -9,7 +9,9 @@ import pandas as pd
 from fabriclab.advice.findings import Finding, finding
 from fabriclab.advice.series import seconds, size
 
-_STEP, _CLIFF, _SPIKE = 1.25, 3.0, 1.5
+_STEP = 1.25  # a time that is this many times what the bytes explain is a jump
+_CLIFF = 3.0  # a collective's jump by this factor suggests a change of algorithm
+_SPIKE = 1.5  # a size that is this many times slower than both its neighbours stands apart
 _LARGE_STEP = {"stream": 3, "collective": np.inf}  # streams jump more than ping-pongs, even when healthy
 _ROUNDING = 3e-8  # a few of the last digits that the tools print
 _MOST_NAMED = 4
@@ -53,14 +55,14 @@ def check_sizes(curve: pd.Series, title: str, pattern: str, is_repeated: bool) -
     if cliffs:
         worst = max(map(_strength, cliffs))
         yield finding(
-            "algorithm_cliff", True, f"{title}: time {_worded(cliffs, sizes, times)}.", _TRY_ALGORITHMS, worst
+            "algorithm_cliff", True, f"{title}: time {_in_words(cliffs, sizes, times)}.", _TRY_ALGORITHMS, worst
         )
     if steps:
         worst = max(map(_strength, steps))
         yield finding(
             "protocol_step",
             worst > _LARGE_STEP.get(pattern, 2),
-            f"{title}: {what} {_worded(steps, sizes, times)}.",
+            f"{title}: {what} {_in_words(steps, sizes, times)}.",
             "A change of protocol (inline, eager, rendezvous) or a full buffer shows like this, and small steps are "
             "normal. If your messages lie near one, move the limit (UCX_RNDV_THRESH, btl_*_eager_limit, "
             "PSM2_MQ_RNDV_HFI_THRESH): up if time rises there, down if it falls.",
@@ -77,7 +79,10 @@ def _spikes(times: np.ndarray) -> list[int]:
 
 
 def _jumps(sizes: np.ndarray, times: np.ndarray) -> Iterator[Jump]:
-    """Bytes explain the steeper of the slopes on either side, but never more than a proportional rise."""
+    """The neighbouring sizes between which the time rises by more than the bytes explain, or falls.
+
+    The bytes are taken to explain the steeper of the slopes on either side, but never more than a proportional rise.
+    """
 
     def between(low: int, high: int) -> list[float]:
         return [(times[high] - times[low]) / (sizes[high] - sizes[low])] if low >= 0 and high < len(sizes) else []
@@ -86,7 +91,7 @@ def _jumps(sizes: np.ndarray, times: np.ndarray) -> Iterator[Jump]:
         # Slopes are taken over a third of the size or more, since NetPIPE's neighbours are 3 B apart.
         below, above = np.searchsorted(sizes, [sizes[at] / 1.3, sizes[at + 1] * 1.3])
         beside = between(below - 1, at) + between(at + 1, above)
-        leeway = np.sqrt(max(1, sizes[at + 1] / sizes[at] / 2))  # across a wide gap, they say less
+        leeway = np.sqrt(max(1, sizes[at + 1] / sizes[at] / 2))  # across a wide gap, the slopes beside it say less
         slope = np.clip(leeway * max(beside, default=np.inf), 0, times[at] / sizes[at])
         expected = times[max(at - 1, 0) : at + 1].max() + slope * (sizes[at + 1] - sizes[at])
         if times[at + 1] > _STEP * expected + _ROUNDING:
@@ -104,7 +109,7 @@ def _is_cliff(jump: Jump, times: np.ndarray) -> bool:
     return max(ratio, 1 / ratio) > _CLIFF and _strength(jump) > 1.8
 
 
-def _worded(jumps: list[Jump], sizes: np.ndarray, times: np.ndarray) -> str:
+def _in_words(jumps: list[Jump], sizes: np.ndarray, times: np.ndarray) -> str:
     phrases = [
         f"{'rises' if factor > 1 else 'falls'} from {seconds(times[at])} at {size(sizes[at])} "
         f"to {seconds(times[at + 1])} at {size(sizes[at + 1])}"

@@ -9,7 +9,8 @@ from fabriclab.advice.findings import Finding, finding
 from fabriclab.advice.series import groups, rate, seconds, size, title
 
 _GIGABIT = 125e6
-_WELL_UNDER = 0.8
+_WELL_UNDER = 0.8  # a run that reaches less than this share of what the link allows is reported
+_USUAL_MTU = 4096
 # InfiniBand up to FDR is named by its signalling rate; later links, and Ethernet, by what is left after encoding.
 _ENCODING = {10: 8 / 10, 20: 8 / 10, 40: 8 / 10, 56: 64 / 66}
 _HEADERS = {"IB": 30, "Ethernet": 82}  # bytes a packet; for Ethernet, RoCE v2 with preamble and gap
@@ -94,14 +95,23 @@ def _comparable(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _allowed(run: pd.Series, link_rate: float) -> float:
-    """Where the kind of link is unknown, the lower figure is taken, so that a healthy link is not blamed."""
+    """The rate of payload that the link's encoding and headers allow.
+
+    Where the kind of link is unknown, the lower figure is taken, so that a healthy link is not blamed.
+    """
     gigabits = round(link_rate / _GIGABIT)
     is_ethernet = run["link"] == "Ethernet" or (gigabits == 10 and run["link"] != "IB")
-    mtu = run["mtu"] if run["mtu"] > 0 else 4096
-    return link_rate * (1 if is_ethernet else _ENCODING.get(gigabits, 1)) * mtu / (mtu + _HEADERS.get(run["link"], 82))
+    mtu = run["mtu"] if run["mtu"] > 0 else _USUAL_MTU
+    return (
+        link_rate
+        * (1 if is_ethernet else _ENCODING.get(gigabits, 1))
+        * mtu
+        / (mtu + _HEADERS.get(run["link"], _HEADERS["Ethernet"]))
+    )
 
 
 def _ceiling(reached: float, link_rate: float) -> str:
+    """Advice that names the slower links and PCIe slots which would explain the rate that was reached."""
     links = [name for name, each in _LINKS.items() if 0.88 < reached / each <= 1.01 and each < 0.9 * link_rate]
     slots = [name for name, each in _SLOTS.items() if 0.68 < reached / each < 0.94]  # PCIe has headers too
     suspects = [f"{' or '.join(slots[:3])} (see LnkSta in lspci -vv)"] * bool(slots)

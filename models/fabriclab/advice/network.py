@@ -96,7 +96,7 @@ def _check_iterations(rows: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _check_connections(rows: pd.DataFrame) -> Iterator[Finding]:
-    """The size at which the rate falls most. Large messages fill the link, and so hide the misses."""
+    """Looks for a cache's knee at the size whose rate falls most, since large messages hide the misses."""
     rates = 1 / rows.fillna({"size": 0}).pivot_table(
         index="connections", columns="size", values="cost", aggfunc="median"
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.advice.intervals import network_spread
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.md.calibration.job import calibrated
 from fabriclab.md.timestep import Timestep
 
@@ -33,15 +33,15 @@ class NetworkEffect:
             before, after = (each.replace(ranks=self._knots).predict().step_time for each in (measured, self.job))
             self._slowdowns = after / before
 
-    def slowdown(self, ranks: Numeric) -> Numeric:
+    def slowdown(self, ranks: Array) -> Array:
         """The step on the new network, over that on the one that was measured."""
         return np.exp(np.interp(np.log(ranks), np.log(self._knots), np.log(self._slowdowns)))
 
-    def spread(self, ranks: Numeric) -> Numeric:
-        """What the errors of `slowdown` are in proportion to."""
+    def spread(self, ranks: Array) -> Array:
+        """The errors of `slowdown` grow in proportion to this."""
         return network_spread(self.slowdown(ranks), np.ceil(ranks / self.job.ranks_per_node)) * self.is_moved
 
-    def columns(self, ranks: Numeric, step_times: Numeric) -> dict[str, Numeric]:
+    def columns(self, ranks: Array, step_times: Array) -> dict[str, Numeric]:
         """The traffic and the headroom, for steps that are forecast to take so long."""
         job = self.job.replace(ranks=ranks)
         result, headroom = job.predict(), job.headroom()
@@ -54,7 +54,7 @@ class NetworkEffect:
             "perfect_step_time": perfect,
         }
 
-    def caveats(self, ranks: Numeric) -> Iterator[tuple[Numeric, str]]:
+    def caveats(self, ranks: Array) -> Iterator[tuple[Numeric, str]]:
         nodes = ranks / self.job.ranks_per_node
         yield nodes <= 1, "on one node the network plays no part"
         yield (

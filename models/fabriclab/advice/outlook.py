@@ -10,7 +10,7 @@ from fabriclab.advice.intervals import FARTHEST, interval
 from fabriclab.advice.network_effect import NetworkEffect
 from fabriclab.advice.turn import LEAST_GAIN, turn
 from fabriclab.core.errors import FabriclabError
-from fabriclab.core.parameters import Numeric
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.results import CAVEAT_SEPARATOR
 from fabriclab.md.calibration import runs as job_runs
 from fabriclab.md.calibration.runs import NANOSECONDS_A_DAY, listed
@@ -18,7 +18,7 @@ from fabriclab.md.inputs.scaling import FEWEST, Series
 from fabriclab.readers.measurements import column
 
 RECOMMEND_UP_TO = 4  # times the largest count
-_NOISY = 1.25
+_NOISY = 1.25  # the slowest repeat of a run over the quickest, above which a caveat says so
 _SCARCE = 1000  # atoms a core; with fewer, larger runs would be past their best
 _MOST_ALLOCATIONS = 1e5
 
@@ -38,33 +38,33 @@ class Outlook:
         self.turn = turn(self.series, self.step_time)
         self.recommended = self.fastest_efficient(self._allocations() if self.can_extrapolate else self.series.ranks)
 
-    def step_time(self, ranks: Numeric) -> Numeric:
+    def step_time(self, ranks: Array) -> Array:
         return self.series.step_time(ranks) * (self.network.slowdown(ranks) if self.network else 1)
 
-    def efficiency(self, ranks: Numeric) -> Numeric:
+    def efficiency(self, ranks: Array) -> Array:
         """The core time of a step at the smallest measured count, over that at these."""
         return self.first * self.step_time(np.array([self.first])) / (ranks * self.step_time(ranks))
 
-    def nodes(self, ranks: Numeric) -> Numeric:
-        """As many as the runs on that count had, and otherwise full ones."""
+    def nodes(self, ranks: Array) -> Array:
+        """The nodes for each count of ranks: as many as its runs had, or else as many as it fills."""
         logged = self.runs.groupby("ranks")["nodes"].max().reindex(ranks).to_numpy(float)
         return np.where(np.isnan(logged), np.ceil(ranks / (self.ranks_per_node or np.nan)), logged)
 
-    def ranks_on(self, nodes: Numeric) -> Numeric:
-        """As many as the largest run on those nodes had, and otherwise those that fill them."""
+    def ranks_on(self, nodes: Array) -> Array:
+        """The ranks on each count of nodes: as many as the largest run there had, or else as many as fill them."""
         logged = self.runs.groupby("nodes")["ranks"].max().reindex(nodes).to_numpy(float)
         return np.where(np.isnan(logged), nodes * (self.ranks_per_node or np.nan), logged)
 
-    def fastest_efficient(self, ranks: Numeric) -> float:
+    def fastest_efficient(self, ranks: Array) -> float:
         efficient = ranks[self.efficiency(ranks) >= self.wanted * (1 - 1e-9)]
         return efficient[np.argmin(self.step_time(efficient))]
 
-    def usual_counts(self) -> Numeric:
+    def usual_counts(self) -> Array:
         if self.network and not self.can_extrapolate:
             return self.series.ranks
         return np.unique([*self.series.ranks, self.recommended, 2 * self.last, 4 * self.last])
 
-    def at(self, ranks: Numeric) -> pd.DataFrame:
+    def at(self, ranks: Array) -> pd.DataFrame:
         if not self.can_extrapolate and not np.isin(ranks, self.series.ranks).all():
             raise FabriclabError(self.runs_to_add())
         times, network = self.step_time(ranks), self.network
@@ -108,22 +108,22 @@ class Outlook:
             f"{listed(self.series.ranks)}. Add runs at {listed(more[:-1])} ranks, and better also at {more[-1]:.0f}"
         )
 
-    def _per_rank(self, amounts: pd.Series, ranks: Numeric) -> Numeric:
+    def _per_rank(self, amounts: pd.Series, ranks: Array) -> Numeric:
         """Threads or GPUs of a rank, as in the runs nearest in size."""
         known = amounts.astype(float).groupby(self.runs["ranks"]).median().dropna()
         return np.interp(ranks, known.index, known) if len(known) else np.nan
 
-    def _gpus(self, ranks: Numeric) -> Numeric:
+    def _gpus(self, ranks: Array) -> Array:
         return ranks * self._per_rank(job_runs.gpus_of(self.runs) / self.runs["ranks"], ranks)
 
-    def _allocations(self) -> Numeric:
+    def _allocations(self) -> Array:
         """The measured counts, and whole nodes; or, where the runs name no nodes, multiples of what they share."""
         step = self.ranks_per_node or np.gcd.reduce(self.series.ranks.astype(int))
         end = RECOMMEND_UP_TO * self.last
         step *= np.ceil(end / step / _MOST_ALLOCATIONS)
         return np.union1d(self.series.ranks, np.arange(np.ceil(self.first / step) * step, end + 1, step))
 
-    def _caveats(self, ranks: Numeric) -> Iterator[tuple[Numeric, str]]:
+    def _caveats(self, ranks: Array) -> Iterator[tuple[Numeric, str]]:
         beyond = ranks > self.last
         yield (
             (ranks > FARTHEST * self.last) | (ranks < self.first / FARTHEST),

@@ -8,12 +8,12 @@ import pandas as pd
 from fabriclab.advice.findings import Finding, finding
 
 _MANY = 8  # runs, enough to know how closely they agree
-_MAD_TO_DEVIATION = 1.4826
+_MAD_TO_DEVIATION = 1.4826  # the standard deviation of normal data, over their median absolute deviation
 _MOST_NAMED = 3
 
 
 def side_by_side(rows: pd.DataFrame, along: str, value: str) -> pd.DataFrame:
-    """A column a run."""
+    """The values in a table with a column for each run, and a row for each value of `along`."""
     again = rows.groupby(["origin", along], dropna=False).cumcount()
     runs = rows["origin"].where(again == 0, rows["origin"] + " repeat " + (again + 1).astype(str))
     return rows.assign(origin=runs).pivot(index=along, columns="origin", values=value)[runs.unique()]
@@ -22,9 +22,9 @@ def side_by_side(rows: pd.DataFrame, along: str, value: str) -> pd.DataFrame:
 def check_repeats(
     times: pd.DataFrame, title: str, show: Callable[[float, float], str], in_one_file: bool
 ) -> Iterator[Finding]:
-    """`times` has a column a run and a row a size. `show` words a size and its time.
+    """`times` has a column for each run and a row for each size. `show` puts a size and its time into words.
 
-    Two files that differ are as likely a comparison as a repeat.
+    Two runs that differ give a warning only if they are `in_one_file`: two files may well be meant as a comparison.
     """
     times = times[times.count(axis=1) > 1].dropna(axis=1, how="all")
     if times.empty:

@@ -25,7 +25,7 @@ from fabriclab.study.sweep import require_single
 SIZES = [2**power for power in range(3, 29)]
 # With fewer elements than ranks, Open MPI runs another algorithm in place of these.
 _SPLIT_THE_VECTOR = ("ring", "rabenseifner", "scatter_allgather_ring")
-_ELEMENT = 8
+_ELEMENT = 8  # bytes
 
 
 @cache
@@ -107,9 +107,35 @@ def rules(
     size: Any = None,
     arrivals: Sequence[str] | str | None = None,
 ) -> Rules:
-    """The robust algorithm for each collective, rank count and size given. Sizes default to 8 B, 16 B ... 256 MiB.
+    """Choose an algorithm for each collective, count of ranks and size, as a rules file for Open MPI.
 
-    `arrivals` are the patterns to be robust against, as in `rank_algorithms`.
+    The algorithm chosen is the one that `rank_algorithms` puts first: the most robust to how the ranks arrive.
+
+    Parameters
+    ----------
+    model : Collective
+        The machine, at a single point: for example a fit to your own benchmarks.
+    collective : str or list of str, optional
+        The collectives to write rules for. The default is the model's own.
+    ranks : int or list of int, optional
+        The sizes of the communicators. The default is the model's own.
+    size : float, str or list, optional
+        The message sizes to compare the algorithms at. The default is 8 B, 16 B and so on up to 256 MiB.
+    arrivals : str or list of str, optional
+        The patterns of arrival to be robust against, as in `rank_algorithms`.
+
+    Returns
+    -------
+    Rules
+        Its `table` has a row for each rule, and its `text` is the file for Open MPI's `tuned` component. `save(path)`
+        writes that file, and returns the flags of `mpirun` that load it.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> found = fl.rules(fl.Collective(), collective="allreduce", ranks=16, size=["8 B", "16 MiB"])
+    >>> found.table["algorithm"].tolist()
+    ['recursive_doubling', 'rabenseifner']
     """
     require_single(model, "rules")
     if not isinstance(model, Collective):
