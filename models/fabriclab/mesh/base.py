@@ -1,8 +1,6 @@
-"""What the two mesh models share: the chip, the traffic pattern, and the latency of a lone packet."""
+"""What the two mesh models share: the parameters of the chip and of the traffic pattern."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +10,14 @@ from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.mesh.formulas.channel import B, L, R, V
+from fabriclab.mesh.formulas.chip import CHIP, NETWORK, D, hot_node, hot_share, k_x, k_y, radius
 from fabriclab.mesh.inputs.grid import Network
-from fabriclab.mesh.inputs.traffic import PATTERNS, Traffic
+from fabriclab.mesh.inputs.traffic import PATTERNS, BurstPattern, Traffic, make_traffic
 from fabriclab.readers.matrix import check_nodes, load_matrix
 
-k_x, k_y, D, radius, hot_share, hot_node = sp.symbols("k_x k_y D r h_hot n_hot")
-CHIP = [k_x, k_y, L, V, B, D, R, radius, hot_share, hot_node]
-TRAFFIC = {k_x, k_y, radius, hot_share, hot_node}
 MOST_NODES = 2_000_000
 
+ROUTER_SOURCES = ("BookSim 2, github.com/booksim/booksim2 at 28f4329",)
 ROUTER_ASSUMPTIONS = (
     "Routers have input buffers, credits and wormhole switching, route along x and then y, and allocate in one "
     "round of iSLIP, as BookSim 2's do.",
@@ -29,40 +26,38 @@ ROUTER_ASSUMPTIONS = (
 )
 
 
-@cache
-def lone_packet(hops: Any) -> sp.Expr:
-    """Cycles at zero load: the routers on its way, then the flits behind its head, and their waits for credits."""
-    return D * (hops + 2) + L - 2 + sp.floor((L - 1) / B) * sp.Max(0, R - B)
-
-
-def make_traffic(
-    traffic: Any, width: float, height: float, radius: float, hot_share: float, hot_node: float
-) -> Traffic:
-    """With only what its pattern uses, so that equal traffic is worked out once."""
-    size = int(width), int(height)
-    if isinstance(traffic, pd.DataFrame):
-        flows = traffic[["source", "destination", "weight"]].to_numpy(float)
-        return Traffic("matrix", *size, matrix=flows[flows[:, 2] > 0].tobytes())
-    if traffic == "hot_spot":
-        return Traffic(traffic, *size, hot_share=float(hot_share), hot_node=int(hot_node))
-    return Traffic(traffic, *size, radius=int(radius) * (traffic in ("halo", "md_exchange")))
-
-
 class MeshModel(Model):
+    """A mesh of routers with a core on each, and who sends to whom."""
+
     side: Numeric = number(8, "Routers in a row", k_x, whole=True, at_least=1, at_most=4096, span=(2, 32))
-    height: Numeric = number(None, "Rows; none is a square", k_y, whole=True, at_least=1, at_most=4096, span=(2, 32))
-    traffic: Any = choice("uniform", "Who sends to whom: a pattern, or a matrix", PATTERNS, load_matrix)
+    height: Numeric | None = number(
+        None, "Rows of routers; by default the mesh is square", k_y, whole=True, at_least=1, at_most=4096, span=(2, 32)
+    )
+    traffic: BurstPattern | pd.DataFrame = choice(
+        "uniform", "Who sends to whom: a pattern, or a matrix", PATTERNS, load_matrix
+    )
     packet_flits: Numeric = number(
         4, "Flits in a packet", L, "flits", whole=True, at_least=1, at_most=1e6, span=(1, 32)
     )
     virtual_channels: Numeric = number(
         2, "Lanes that share a channel", V, whole=True, at_least=1, at_most=32, span=(1, 8)
     )
-    buffer_flits: Numeric = number(4, "A lane's buffer", B, "flits", whole=True, at_least=1, at_most=1e6, span=(1, 32))
-    router_delay: Numeric = number(3, "Time for a hop", D, "cycles", whole=True, at_least=1, at_most=1000, span=(1, 8))
-    credit_round_trip: Numeric = number(
+    buffer_flits: Numeric = number(
+        4, "Size of each lane's buffer", B, "flits", whole=True, at_least=1, at_most=1e6, span=(1, 32)
+    )
+    router_delay: Numeric = number(
+        3,
+        "Time for a flit to pass one router and its link",
+        D,
+        "cycles",
+        whole=True,
+        at_least=1,
+        at_most=1000,
+        span=(1, 8),
+    )
+    credit_round_trip: Numeric | None = number(
         None,
-        "From spending a credit to having it back; none is router_delay + 2",
+        "Time from spending a credit to having it back; by default router_delay + 2",
         R,
         "cycles",
         whole=True,
@@ -82,8 +77,13 @@ class MeshModel(Model):
     hot_spot_share: Numeric = number(
         0.1, "Share of packets for the hot spot; the rest are uniform", hot_share, at_most=1, span=(0, 1)
     )
-    hot_spot_node: Numeric = number(
-        None, "The hot spot; none is the centre", hot_node, whole=True, at_most=MOST_NODES, span=(0, 63)
+    hot_spot_node: Numeric | None = number(
+        None,
+        "The node that is the hot spot; by default the centre",
+        hot_node,
+        whole=True,
+        at_most=MOST_NODES,
+        span=(0, 63),
     )
 
     def givens(self) -> dict[sp.Symbol, Numeric]:
@@ -104,7 +104,7 @@ class MeshModel(Model):
         with located("traffic"):
             self._check_traffic(self.traffic)
 
-    def _check_traffic(self, traffic: Any) -> None:
+    def _check_traffic(self, traffic: BurstPattern | pd.DataFrame) -> None:
         given = self.givens()
         nodes = self.side * given[k_y]
         if isinstance(traffic, pd.DataFrame):
@@ -120,11 +120,23 @@ class MeshModel(Model):
         given = self._givens_at_a_point()
         return self._chip_of([given[symbol] for symbol in CHIP])
 
-    def _chip_of(self, values: Sequence[float]) -> tuple[Network, Traffic]:
-        return Network(*values[:7]), make_traffic(self.traffic, *values[:2], *values[7:])  # type: ignore[arg-type]
-
-    def _pointwise(self, function: Callable[..., float]) -> Callable[..., Numeric]:
-        """`function(network, traffic, ...)` over arrays of the values of CHIP and of its other arguments."""
-        return np.vectorize(
-            lambda *values: function(*self._chip_of(values[: len(CHIP)]), *values[len(CHIP) :]), [float]
+    def _chip_of(self, values: Sequence[Numeric]) -> tuple[Network, Traffic]:
+        """The records for those values of the symbols in CHIP. The size and the pattern must be single numbers."""
+        given = dict(zip(CHIP, values, strict=True))
+        traffic = make_traffic(
+            self.traffic,
+            width=float(given[k_x]),
+            height=float(given[k_y]),
+            radius=float(given[radius]),
+            hot_share=float(given[hot_share]),
+            hot_node=float(given[hot_node]),
         )
+        return Network._make(given[symbol] for symbol in NETWORK), traffic
+
+    def _for_each_chip(self, function: Callable[..., float]) -> Callable[..., Numeric]:
+        """Make a solver of `function(network, traffic, *others)`. Its inputs are CHIP, and then the others.
+
+        Unlike `at_points` it repeats only over its own inputs, so a curve of many loads finds its saturation once.
+        """
+        count = len(CHIP)
+        return np.vectorize(lambda *values: function(*self._chip_of(values[:count]), *values[count:]), [float])

@@ -3,36 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import pandas as pd
-import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
-from fabriclab.core.formulas import Formula, Solved, equation
+from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.parameters import Numeric, choice, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, MeshModel
+from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, ROUTER_SOURCES, MeshModel
 from fabriclab.mesh.formulas import burst as f
 from fabriclab.mesh.formulas.channel import B, L, R, V
 from fabriclab.mesh.inputs import schedules
+from fabriclab.mesh.inputs.controller import Injection
 from fabriclab.mesh.inputs.grid import channel_table
-from fabriclab.mesh.inputs.traffic import BURST_PATTERNS
+from fabriclab.mesh.inputs.traffic import BURST_PATTERNS, BurstPattern
 from fabriclab.mesh.simulator import burst as burst_simulator
 from fabriclab.mesh.simulator.burst import Step
-from fabriclab.mesh.solvers import flows
+from fabriclab.mesh.solvers import flows, pattern, waiting_time
 from fabriclab.readers.matrix import load_matrix
 
-N_steps, N_period, t = sp.symbols("N_steps N_period t")
-_ADAPTIVE_STEPS = 60
+_ADAPTIVE_STEPS = 60  # enough for the controller to settle
 
 
 class MeshBurst(MeshModel):
     """When a burst from every core of a mesh ends, under a fixed or an adaptive stride."""
 
-    traffic: Any = choice(
+    traffic: BurstPattern | pd.DataFrame = choice(
         "uniform", "Who sends to whom; md_exchange is a row multicast, then a column one", BURST_PATTERNS, load_matrix
     )
     packet_flits: Numeric = number(
@@ -44,24 +43,32 @@ class MeshBurst(MeshModel):
     stride: Numeric = number(
         1, "Least time between a core's packets", f.stride, "cycles", whole=True, at_least=1, at_most=1e9, span=(1, 32)
     )
-    injection: str = choice(
+    injection: Injection = choice(
         "static",
-        "The stride as given, found by each core, the best for the whole run, or the best for each step",
-        ["static", "adaptive", "best_static", "hindsight"],
+        "How the stride is chosen: as given (static), by each core as it runs (adaptive), the best for the whole "
+        "run (best_static), or the best for each step (hindsight)",
+        get_args(Injection),
     )
-    schedule: Any = choice(
+    schedule: schedules.Schedule | pd.DataFrame = choice(
         "steady",
-        "drift: the packets swing from half to double. jumps: tornado, neighbor, bitcomp and halo in turn",
+        "How the load changes between steps. With drift the packets swing from half to double, and with jumps "
+        "the traffic is tornado, neighbor, bitcomp and halo in turn",
         schedules.NAMED,
         schedules.load_schedule,
     )
     period: Numeric = number(
-        50, "Steps between jumps; a quarter of a drift", N_period, whole=True, at_least=1, at_most=1e4, span=(10, 200)
+        50,
+        "Steps between jumps, or in a quarter of a drift's cycle",
+        f.N_period,
+        whole=True,
+        at_least=1,
+        at_most=1e4,
+        span=(10, 200),
     )
-    timesteps: Numeric = number(
+    timesteps: Numeric | None = number(
         None,
-        "Steps to run; none is one round of the schedule, and 60 or more if adaptive",
-        N_steps,
+        "Steps to run; by default one round of the schedule, and 60 or more if adaptive",
+        f.N_steps,
         whole=True,
         at_least=1,
         at_most=1e6,
@@ -85,7 +92,9 @@ class MeshBurst(MeshModel):
             tolerance=0.5,
             negligible=f.T / 5,
         ),
-        Metric("peak_queue", "The most that any router holds", f.peak, "flits", tolerance=0.5, negligible=V * B / 2),
+        Metric(
+            "peak_queue", "The most flits that any router holds", f.peak, "flits", tolerance=0.5, negligible=V * B / 2
+        ),
         Metric("best_stride", "The static stride that finishes soonest", f.best, "cycles", simulated=False),
         Metric("link_bound", "The busiest channel's sending time", f.T_link, "cycles", simulated=False),
     )
@@ -95,13 +104,14 @@ class MeshBurst(MeshModel):
         "Over several timesteps the metrics are means, without the first ten steps, or the first half if that is less.",
         "Our reading of a multicast: each flit is a wavelet, which advances once every branch has a credit. A core "
         "starts its column stage when it has its whole row segment.",
-        "The closed forms of the tail, the stalls and the queue are good to a factor of two at best.",
+        "The formulas for the tail, the stalls and the queue are good to a factor of two at best.",
     )
     evidence = Evidence(
         "outside simulator",
         "The simulator's unpaced bursts match BookSim 2 to the cycle. Pacing and multicast are checked against our own "
         "simulation only, and nothing was measured on a wafer.",
     )
+    sources = ROUTER_SOURCES
     usual_axis = "stride"
     fitting = Fitting(free=["router_delay"], guess=lambda rows: {"router_delay": [1, 2, 4, 8]})
 
@@ -115,7 +125,10 @@ class MeshBurst(MeshModel):
     def formulas(self) -> Iterable[Formula]:
         if not self._is_steady:
             return [*map(self._over_steps, self.metrics)]
-        return [*(f.EXCHANGE if self._is_exchange else f.unicast(self._pointwise)), *f.common(self.injection)]
+        if self._is_exchange:
+            return [*f.EXCHANGE, *f.from_paces(self.injection)]
+        saturation_load = self._for_each_chip(waiting_time.saturation_load)
+        return [*f.unicast(self._of_pattern, saturation_load), *f.from_paces(self.injection)]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         if not self._is_steady:
@@ -143,10 +156,10 @@ class MeshBurst(MeshModel):
             raise FabriclabError(
                 "length: a burst runs to its end; set timesteps or replications for a narrower interval"
             )
-        return burst_simulator.plan(self._steps(), self.injection, self.stride)
+        return burst_simulator.plan(self._steps(), self.injection, int(self.stride))
 
     def play(self, run: Run) -> Mapping[str, float]:
-        return burst_simulator.play(run, self._steps(), self.injection, self.stride)
+        return burst_simulator.play(run, self._steps(), self.injection, int(self.stride))
 
     @property
     def _is_steady(self) -> bool:
@@ -157,28 +170,33 @@ class MeshBurst(MeshModel):
         return isinstance(self.traffic, str) and self.traffic == "md_exchange"
 
     def _changes(self) -> list[schedules.Changes]:
-        phases = schedules.one_round(self.schedule, self.period, self.packets_per_node)
+        phases = schedules.one_round(self.schedule, int(self.period), float(self.packets_per_node))
         least = _ADAPTIVE_STEPS if self.injection == "adaptive" else 1
-        return schedules.unrolled(phases, self.timesteps or max(least, sum(length for length, _ in phases)))
+        return schedules.unrolled(phases, int(self.timesteps or max(least, sum(length for length, _ in phases))))
 
     def _steps(self) -> list[Step]:
         changes = self._changes()
         models = {each: self.replace(**dict(each)) for each in set(changes)}
-        steps = {each: Step(*model.chip(), model.packets_per_node) for each, model in models.items()}
+        steps = {each: Step(*model.chip(), int(model.packets_per_node)) for each, model in models.items()}
         return [steps[each] for each in changes]
 
+    def _of_pattern(self, field: str) -> f.Solver:
+        return self._for_each_chip(lambda _, traffic: getattr(pattern.summary(traffic), field))
+
     def _over_steps(self, metric: Metric) -> Formula:
+        """A metric under a schedule that changes."""
+
         def solver() -> Numeric:
             return np.reshape([point._mean(metric.name) for point in self.points()], self.array_shape)
 
         if metric.symbol == f.best:
-            value = sp.Function("argmin_s")(sp.Sum(sp.Indexed(f.T, t), (t, 1, N_steps)))
+            meaning = "Of 1 and each timestep's own best stride, this is the one with the least mean finish"
         else:
-            value = sp.Sum(sp.Indexed(metric.symbol, t), (t, 1, N_steps)) / N_steps
-        equations = equation(metric.symbol, value)
-        return Solved(metric.symbol, equations, f"{metric.meaning}, from each step as a steady burst", solver, [])
+            meaning = f"Each timestep is predicted as a steady burst, and this is the mean of their `{metric.name}`"
+        return Solved(metric.symbol, (), meaning, solver=solver)
 
     def _mean(self, name: str) -> float:
+        """A metric's mean over the timesteps that count, at a single point."""
         changes = self._changes()
         weights = Counter(changes[schedules.settling(len(changes)) :])
         phases = [self.replace(schedule="steady", **dict(each)) for each in weights]

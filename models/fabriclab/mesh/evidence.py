@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fabriclab.mesh.steady import Mesh
 from fabriclab.readers.measurements import dataset
-from fabriclab.study.evidence import ALL, MEDIAN, Between, Row, Trial, Within
+from fabriclab.study.evidence import ALL, MEDIAN, OUTSIDE, Between, Row, Trial, Within, relative
 from fabriclab.study.sweep import sweep
 
 _PATTERNS = ["uniform", "transpose", "bitcomp", "neighbor", "tornado"]
@@ -18,7 +18,29 @@ def mesh(trial: Trial) -> Iterator[Row]:
     cases = trial.drawn(40, side=[4, 5, 6, 8], traffic=_PATTERNS, **routers, load=Between(0.1, 0.7))
     cases = trial.some(cases)
     cases = cases.assign(load=cases["load"] * sweep(Mesh(), cases.assign(load=0))["saturation_load"].to_numpy())
-    yield from trial.against_simulation("random meshes", cases, {"latency": Within(0.1)})
+    if trial.quick:
+        yield from trial.against_simulation("random meshes", cases, {"latency": Within(0.1)})
+        return
+    bounds = {"latency": Within(0.1), "latency_p99": Within(0.3), "saturation_load": Within(0.15)}
+    yield from trial.against_simulation("random meshes", cases, bounds)
+    yield from _more_of_booksim(trial)
+
+
+def _more_of_booksim(trial: Trial) -> Iterator[Row]:
+    """Where the prediction is weaker: the saturation load, bursty sources, and the waiting time alone."""
+    bounds = {"saturation_load": (Within(0.1, MEDIAN), Within(0.1, ALL))}
+    yield from trial.against_table("BookSim 2", dataset("mesh_saturation"), bounds, start=Mesh(load=0.02))
+    cases = dataset("mesh_latency").query("share_of_saturation <= 0.8")
+    bounds = {"latency": (Within(0.1, MEDIAN), Within(0.1))}
+    yield from trial.against_table("BookSim 2, bursty", cases.query("burst_cycles.notna()"), bounds)
+
+    table = sweep(Mesh(), cases).assign(unloaded=sweep(Mesh(), cases.assign(load=0))["latency"].to_numpy())
+    table = table.query("ref_latency > 1.01 * unloaded")  # a shorter wait is lost in the noise
+    for bursty, rows in table.groupby(table["burst_cycles"].notna()):
+        errors = relative(rows["latency"] - rows["unloaded"], rows["ref_latency"] - rows["unloaded"])
+        against = "BookSim 2, bursty" if bursty else "BookSim 2"
+        within = Within(0.3 if bursty else 0.15, MEDIAN)
+        yield Row("waiting time", "closed form", against, OUTSIDE, False, errors, within)
 
 
 def mesh_burst(trial: Trial) -> Iterator[Row]:

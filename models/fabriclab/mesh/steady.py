@@ -1,7 +1,9 @@
-"""Steady traffic on a mesh: latency against load, the saturation point, and the channel to blame."""
+"""Steady traffic on a mesh: latency against load, the saturation point, and the channel that sets it.
+
+The waiting time is computed by `mean_waits` in solvers/waiting_time.py, from the formulas in formulas/channel.py.
+"""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,49 +14,76 @@ from fabriclab.core.formulas import Formula, Solved, equation
 from fabriclab.core.parameters import Numeric, number
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
-from fabriclab.mesh.base import CHIP, ROUTER_ASSUMPTIONS, TRAFFIC, MeshModel, lone_packet
+from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, ROUTER_SOURCES, MeshModel
 from fabriclab.mesh.formulas import channel
 from fabriclab.mesh.formulas.channel import T_on, r_on
+from fabriclab.mesh.formulas.chip import CHIP, PATTERN, k_x, k_y, lone_packet
 from fabriclab.mesh.inputs.grid import Network, Sources
 from fabriclab.mesh.inputs.traffic import Traffic
 from fabriclab.mesh.simulator import steady
-from fabriclab.mesh.solvers import flows, recurrence
+from fabriclab.mesh.solvers import flows, waiting_time
 
-x, H, T0, W_net, W_core, T_net, T, T_99, x_sat, c, h = sp.symbols("x H T_0 W_net W_core T_net T T_99 x_sat c j")
-N, links, channels = sp.symbols("N n_links n_channels")
-flow, share, wait, core_wait, utilisation = map(sp.IndexedBase, ["F", "P", "w", "w^{core}", "rho"])
-gamma_tail, largest = sp.symbols("Q max_c", cls=sp.Function)
-STEPS = [*channel.UNBLOCKED, *channel.TURN, *channel.TURN_SUMS, channel.TURN_MAXIMUM, *channel.CHANNEL, *channel.SOURCE]
-TRUSTED = 0.8
-EQUATIONS = {
-    H: equation(H, sp.Sum(flow[c], (c, 1, links)) / N),
-    W_net: equation(W_net, sp.Sum(flow[c] * wait[c], (c, 1, channels)) / N),
-    W_core: equation(W_core, sp.Sum(flow[c] * core_wait[c], (c, 1, channels)) / N),
-    T_99: equation(sp.Sum(share[h] * gamma_tail(h, T_99), (h, 0, sp.oo)), sp.Rational(1, 100)),
-    x_sat: equation(largest(utilisation[c]), 1),
-}
+x = sp.Symbol("x")  # the load: flits that the mean source offers each cycle
+H = sp.Symbol("H")  # mean hops of a packet
+T0 = sp.Symbol("T_0")  # latency at zero load
+W_net = sp.Symbol("W_net")  # mean wait in the network
+W_core = sp.Symbol("W_core")  # mean wait in the sending core
+T_net = sp.Symbol("T_net")  # mean latency from leaving the core
+T = sp.Symbol("T")  # mean latency
+T_99 = sp.Symbol("T_99")  # 99th percentile of the latency
+x_sat = sp.Symbol("x_sat")  # saturation load
+
+# These appear only in the equations that are shown for the solvers.
+N = sp.Symbol("N")  # sources
+links = sp.Symbol("n_links")  # links between routers
+channels = sp.Symbol("n_channels")  # the links, and the channels to and from the cores
+c = sp.Symbol("c")  # index of a channel
+j = sp.Symbol("j")  # a number of hops
+flow = sp.IndexedBase("F")  # traffic on a channel, if the mean source sends 1
+wait = sp.IndexedBase("w")  # wait at a channel
+core_wait = sp.IndexedBase("w^{core}")  # wait in the core that feeds a channel
+utilisation = sp.IndexedBase("rho")  # of a channel
+share = sp.IndexedBase("P")  # share of packets that go j hops
+gamma_tail = sp.Function("Q")  # chance that a packet of j hops takes longer than a given time
+largest = sp.Function("max_c")  # over all channels
+
+_MEAN_HOPS = equation(H, sp.Sum(flow[c], (c, 1, links)) / N)
+_NETWORK_WAIT = equation(W_net, sp.Sum(flow[c] * wait[c], (c, 1, channels)) / N)
+_CORE_WAIT = equation(W_core, sp.Sum(flow[c] * core_wait[c], (c, 1, channels)) / N)
+_TAIL = equation(sp.Sum(share[j] * gamma_tail(j, T_99), (j, 0, sp.oo)), sp.Rational(1, 100))
+_SATURATION = equation(largest(utilisation[c]), 1)
+_STEPS = [
+    *channel.UNBLOCKED,
+    *channel.TURN,
+    *channel.TURN_SUMS,
+    channel.TURN_MAXIMUM,
+    *channel.CHANNEL,
+    *channel.SOURCE,
+]
+_SOURCES = (x, T_on, r_on)  # in the order of the fields of `Sources`
+_TRUSTED_UP_TO = 0.8  # of the saturation load
 
 
-def _tail(network: Network, traffic: Traffic, unloaded: float, *sources: Any) -> float:
-    return recurrence.tail(network, traffic, Sources(*sources), unloaded)
+def _latency_p99(network: Network, traffic: Traffic, unloaded: float, *sources: float) -> float:
+    return waiting_time.latency_p99(network, traffic, Sources(*sources), unloaded)
 
 
 class Mesh(MeshModel):
     """Latency and backpressure under steady traffic on a 2D wormhole mesh with credits."""
 
     load: Numeric = number(0.15, "Flits that the mean source offers each cycle", x, at_most=1, span=(0, 1))
-    burst_cycles: Numeric = number(
+    burst_cycles: Numeric | None = number(
         None,
-        "Mean time for which an on/off source stays on; none is Bernoulli",
+        "Mean time for which an on/off source stays on; by default sources have no bursts (Bernoulli)",
         T_on,
         "cycles",
         at_least=1,
         at_most=1e6,
         span=(2, 256),
     )
-    burst_rate: Numeric = number(
+    burst_rate: Numeric | None = number(
         None,
-        "Packets a cycle while a source is on; none is a flit a cycle",
+        "Packets a cycle while a source is on; by default one flit a cycle",
         r_on,
         at_least=1e-6,
         at_most=1,
@@ -70,7 +99,13 @@ class Mesh(MeshModel):
             tolerance=0.1,
             saturates=True,
         ),
-        Metric("network_latency", "The same, from when its head leaves the core", T_net, "cycles", tolerance=0.1),
+        Metric(
+            "network_latency",
+            "Mean time from its head leaving the core to its tail's delivery",
+            T_net,
+            "cycles",
+            tolerance=0.1,
+        ),
         Metric("latency_p99", "99th percentile of the latency", T_99, "cycles", tolerance=0.3),
         Metric(
             "saturation_load", "The highest load whose backlog drains", x_sat, tolerance=0.15, higher_is_better=True
@@ -79,10 +114,11 @@ class Mesh(MeshModel):
     assumptions = (
         *ROUTER_ASSUMPTIONS,
         "Sources are independent, with queues of any length. Bursts do not change the saturation load.",
-        "The closed form treats each channel as a queue, whose service time includes the blocking downstream. It is an "
+        "The prediction treats each channel as a queue, whose service time includes the blocking downstream. It is an "
         "approximation, whose form was chosen against our own simulator.",
     )
     evidence = Evidence("outside simulator", "Latency and saturation match BookSim 2. No hardware was measured.")
+    sources = ROUTER_SOURCES
     usual_axis = "load"
     fitting = Fitting(free=["router_delay"], needs=["load"], guess=lambda rows: {"router_delay": [1, 2, 4, 8]})
 
@@ -103,57 +139,61 @@ class Mesh(MeshModel):
             )
 
     def formulas(self) -> Iterable[Formula]:
-        solved: list[Numeric] = []
+        waits: list[Numeric] = []
 
-        def waits(side: int) -> Any:
-            def solver(*values: Numeric) -> Numeric:
-                if not solved:  # one pass gives both
-                    solved.extend(self._mean_waits(*values))
-                return solved[side]
+        def both_waits(*values: Numeric) -> list[Numeric]:
+            if not waits:  # one pass over the channels gives both
+                waits.extend(self._mean_waits(*values))
+            return waits
 
-            return solver
-
-        point = [*CHIP, x, T_on, r_on]
         return [
             Solved(
                 H,
-                EQUATIONS[H],
+                _MEAN_HOPS,
                 "Mean hops, from the number of flows $F$ on each link and the $N$ sources",
-                self._pointwise(lambda _, traffic: flows.mean_hops(traffic)),
-                CHIP,
+                solver=self._for_each_chip(lambda _, traffic: flows.mean_hops(traffic)),
+                inputs=CHIP,
             ),
             Formula(T0, lone_packet(H), "The latency at zero load"),
             Solved(
                 W_net,
-                EQUATIONS[W_net],
+                _NETWORK_WAIT,
                 r"The wait in the network, from one pass over the channels, each with $\lambda = F x / L$",
-                waits(0),
-                point,
-                steps=STEPS + channel.BURSTS * (self.burst_cycles is not None),
+                solver=lambda *values: both_waits(*values)[0],
+                inputs=[*CHIP, *_SOURCES],
+                steps=_STEPS if self.burst_cycles is None else [*_STEPS, *channel.BURSTS],
             ),
-            Solved(W_core, EQUATIONS[W_core], "The wait in the core", waits(1), point),
+            Solved(
+                W_core,
+                _CORE_WAIT,
+                "The wait in the sending core, from the same pass",
+                solver=lambda *values: both_waits(*values)[1],
+                inputs=[*CHIP, *_SOURCES],
+            ),
             Formula(T_net, T0 + W_net, "The network latency"),
             Formula(T, T_net + W_core, "The latency"),
             Solved(
                 T_99,
-                EQUATIONS[T_99],
-                "The share $P_j$ of packets go $j$ hops, and their waits have a gamma distribution's tail $Q$",
-                self._pointwise(_tail),
-                [*CHIP, lone_packet(0), x, T_on, r_on],
+                _TAIL,
+                "The share $P_j$ of packets go $j$ hops, and their waits have a gamma distribution's tail $Q$. Where "
+                "the flows are too many to list, a sample of them is used",
+                solver=self._for_each_chip(_latency_p99),
+                inputs=[*CHIP, lone_packet(0), *_SOURCES],
+                sampled=True,
             ),
             Solved(
                 x_sat,
-                EQUATIONS[x_sat],
+                _SATURATION,
                 "The saturation load $x_{sat}$ is that at which the first channel is always busy",
-                self._pointwise(recurrence.saturation_load),
-                CHIP,
+                solver=self._for_each_chip(waiting_time.saturation_load),
+                inputs=CHIP,
             ),
         ]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
-        strain = self.load / self.predict().saturation_load
+        share_of_saturation = self.load / self.predict().saturation_load
         yield (
-            (strain > TRUSTED) & (strain < 1),
+            (share_of_saturation > _TRUSTED_UP_TO) & (share_of_saturation < 1),
             "above 80% of saturation, a small error in that load is a large one in latency",
         )
         yield (
@@ -162,7 +202,7 @@ class Mesh(MeshModel):
         )
 
     def tabulate(self) -> dict[str, pd.DataFrame]:
-        return {"channels": recurrence.channels(*self.chip(), self._sources())}
+        return {"channels": waiting_time.channels(*self.chip(), self._sources())}
 
     def plan(self, length: int | None) -> Plan:
         return steady.plan(*self.chip(), self._sources(), length)
@@ -170,14 +210,18 @@ class Mesh(MeshModel):
     def play(self, run: Run) -> Mapping[str, float]:
         return steady.play(run, *self.chip(), self._sources())
 
-    def _mean_waits(self, *values: Numeric) -> Numeric:
-        def at(*values: Numeric) -> Numeric:
-            return recurrence.mean_waits(*self._chip_of(values[: len(CHIP)]), Sources(*values[len(CHIP) :]))
+    def _mean_waits(self, *values: Numeric) -> tuple[Numeric, Numeric]:
+        """The wait in the network and that in the core, from the values of CHIP and _SOURCES."""
 
-        if any(np.ndim(value) for symbol, value in zip(CHIP, values, strict=False) if symbol in TRAFFIC):
-            return np.vectorize(lambda *each: tuple(at(*each)), [float, float])(*values)
-        return at(*values)
+        def solve(*values: Numeric) -> tuple[Numeric, Numeric]:
+            network, traffic = self._chip_of(values[: len(CHIP)])
+            return waiting_time.mean_waits(network, traffic, Sources._make(values[len(CHIP) :]))
+
+        # The solver takes arrays of loads and of routers, but only one size and one pattern at a time.
+        if any(np.ndim(values[CHIP.index(symbol)]) for symbol in (k_x, k_y, *PATTERN)):
+            return np.vectorize(solve, [float, float])(*values)
+        return solve(*values)
 
     def _sources(self) -> Sources:
         given = self.givens()
-        return Sources(self.load, given[T_on], given[r_on])
+        return Sources._make(given[symbol] for symbol in _SOURCES)

@@ -1,94 +1,88 @@
-"""A burst's closed form: the pace that the mesh can keep, and the slower one that it falls to when overdriven."""
+"""A burst's formulas: the pace that the mesh can keep, and the slower one that it falls to when overdriven.
+
+A pace is the number of cycles between one core's packets.
+"""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from functools import cache
 
-import numpy as np
 import sympy as sp
 
-from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.mesh.base import CHIP, k_x, k_y, lone_packet, radius
-from fabriclab.mesh.formulas.channel import UNBLOCKED, B, L, S_src, V, s0
-from fabriclab.mesh.inputs.controller import PROBE_EVERY
-from fabriclab.mesh.inputs.grid import EAST, LOCAL, NORTH, SOUTH, WEST
-from fabriclab.mesh.inputs.traffic import Traffic
-from fabriclab.mesh.solvers import flows, recurrence
+from fabriclab.core.formulas import Formula, Solved
+from fabriclab.core.parameters import Numeric
+from fabriclab.mesh.formulas.channel import UNBLOCKED, B, L, S_src, V, g, s0
+from fabriclab.mesh.formulas.chip import CHIP, k_x, k_y, lone_packet, radius
+from fabriclab.mesh.inputs.controller import PROBE_EVERY, Injection
 
-n_step, stride, used, best, n, T_link, T_far, T = sp.symbols("n_step s s_used s^* n T_link T_far T")
-F, F_jam, H_far, inputs, g, chi, x_sat = sp.symbols("F_max F_jam H_far n_in g chi x_sat")
-sigma, sigma_sat, sigma_paced, sigma_jam, late, queueing = sp.symbols("sigma sigma_sat sigma_paced sigma_jam E q")
-T_99, stalls, peak = sp.symbols("T_99 T_stall Q")
-flow = sp.IndexedBase("F")
-c, x, y, xy, j = sp.symbols("c x y xy j")
-largest, hops, utilisation, count = sp.symbols("max H rho count", cls=sp.Function)
+n_step = sp.Symbol("n_step")  # packets_per_node
+N_steps = sp.Symbol("N_steps")  # timesteps to run
+N_period = sp.Symbol("N_period")  # timesteps between changes of the schedule
+n = sp.Symbol("n")  # packets that a core sends, over both stages of an exchange
+stride = sp.Symbol("s")  # the stride as given
+used = sp.Symbol("s_used")  # the stride in use
+best = sp.Symbol("s^*")  # the best stride
+
+F = sp.Symbol("F_max")  # flow on the busiest channel, if the mean source sends 1
+F_jam = sp.Symbol("F_jam")  # what that channel seems to carry in a jam
+H_far = sp.Symbol("H_far")  # most hops of any flow
+inputs = sp.Symbol("n_in")  # most inputs in use at any router
+chi = sp.Symbol("chi")  # 1 if flows weave, and otherwise 0
+x_sat = sp.Symbol("x_sat")  # saturation load of steady traffic
+
+sigma = sp.Symbol("sigma")  # the pace that the busiest channel allows
+sigma_sat = sp.Symbol("sigma_sat")  # the pace at which random arrivals saturate the mesh
+sigma_paced = sp.Symbol("sigma_paced")  # the quickest pace that causes no jam
+sigma_jam = sp.Symbol("sigma_jam")  # the pace in a jam
+late = sp.Symbol("E")  # cycles by which the last core falls behind its stride
+queueing = sp.Symbol("q")  # the part of a jammed pace that is due to other cores
+
+T_link = sp.Symbol("T_link")  # the busiest channel's sending time
+T_far = sp.Symbol("T_far")  # the longest flight at zero load
+T = sp.Symbol("T")  # when the last packet is delivered
+T_99 = sp.Symbol("T_99")  # 99th percentile of the latency
+stalls = sp.Symbol("T_stall")  # cycles for which the mean core lacks a credit
+peak = sp.Symbol("Q")  # most flits that any router holds
+
 SLACK = sp.Rational(1, 1000)  # the saturation load is a root, found to a tolerance
+Solver = Callable[..., Numeric]
 
 
-class Shape(NamedTuple):
-    """What the burst's formulas need to know of a pattern."""
+def unicast(of_pattern: Callable[[str], Solver], saturation_load: Solver) -> list[Formula]:
+    """For every pattern but md_exchange. `of_pattern` gives the solver for a field of the pattern's `Summary`."""
 
-    busiest: float
-    jammed: float
-    farthest: float
-    inputs: float
-    is_permutation: float
-    weaves: float
-
-
-@lru_cache(1024)
-def shape(traffic: Traffic) -> Shape:
-    loads, turns = flows.loads(traffic), flows.turns(traffic)
-    along_x, along_y = loads[..., [EAST, WEST]].max(), loads[..., [NORTH, SOUTH, LOCAL]].max()
-    turning = turns[..., [EAST, WEST], NORTH:].max()
-    weaves = any(
-        np.any((through > 0) & (through < 0.999 * loads[..., way]) & (through < 0.999 * entering))
-        for way in (EAST, WEST, NORTH, SOUTH)
-        for through, entering in [(turns[..., way ^ 1, way], turns[..., way ^ 1, :].sum(axis=2))]
-    )
-    takes_turns = turning and loads.max() > 2  # two flows on a link fall into step instead
-    jammed = max(loads.max(), along_x + along_y - turning * (not weaves)) if takes_turns else loads.max()
-    inputs = np.count_nonzero(turns.any(axis=3), axis=2).max()
-    return Shape(loads.max(), jammed, traffic.farthest, inputs, traffic.is_permutation, weaves)
-
-
-def unicast(pointwise: Callable[[Any], Any]) -> list[Formula]:
-    def of_pattern(symbol: sp.Symbol, value: Any, meaning: str, name: str) -> Solved:
-        solver = pointwise(lambda _, traffic: getattr(shape(traffic), name))
-        return Solved(symbol, equation(symbol, value), meaning, solver, CHIP)
+    def counted(symbol: sp.Symbol, field: str, meaning: str) -> Solved:
+        return Solved(symbol, (), meaning, solver=of_pattern(field), inputs=CHIP)
 
     return [
         Formula(n, n_step, "The packets that a core sends"),
-        of_pattern(F, largest(flow[c]), "The most sources' worth of traffic on any channel", "busiest"),
-        of_pattern(
+        counted(
+            F, "busiest_flow", "Every flow is routed, and this is how many sources' worth the busiest channel gets"
+        ),
+        counted(
             F_jam,
-            flow[x] + flow[y] - (1 - chi) * flow[xy],
-            "In a jam the busiest row and column links take turns, if they carry more than two flows",
-            "jammed",
+            "jammed_flow",
+            "In a jam the busiest row and column links take turns, so their flows add up, less the largest flow that "
+            "turns from a row, unless flows weave. With no turns, or at most two flows on a link, it is $F_{max}$",
         ),
-        of_pattern(H_far, largest(hops(j)), "The most hops of any flow", "farthest"),
-        of_pattern(inputs, largest(count(j)), "The most inputs in use at any router", "inputs"),
-        of_pattern(
-            g,
-            count(sp.Symbol("permutation")),
-            "1 if each source has one destination, and otherwise 0",
-            "is_permutation",
+        counted(H_far, "most_hops", "This is the number of hops on the longest route"),
+        counted(inputs, "most_inputs", "This is the largest number of inputs that carry traffic at any router"),
+        counted(
+            g, "is_permutation", "This is 1 if each source has one destination and all send alike, and otherwise 0"
         ),
-        of_pattern(
-            chi, count(sp.Symbol("weaving")), "1 if flows join a line at a router where others leave it", "weaves"
-        ),
+        counted(chi, "weaves", "This is 1 if flows weave, joining a line where others leave it, and otherwise 0"),
         Solved(
             x_sat,
-            [sp.Eq(largest(utilisation(x_sat)), 1)],
-            "The saturation load of steady traffic, from `Mesh`",
-            pointwise(recurrence.saturation_load),
-            CHIP,
+            (),
+            "This is the load at which steady traffic keeps a channel always busy, found as in `Mesh`",
+            solver=saturation_load,
+            inputs=CHIP,
         ),
         Formula(sigma_sat, sp.Max(sigma, L / x_sat), "The pace at which packets that come at random saturate the mesh"),
         Formula(
             sigma_paced,
             sp.Max(S_src, sigma + sp.Max(1 - 1 / L, chi / 8) * (sigma_sat - sigma)),
-            "A permutation's spaced wavelets can fill a link, unless they weave. Longer packets block each other",
+            "A permutation's evenly spaced one-flit packets can fill a link, unless they weave. Longer packets "
+            "block each other",
             where=g > 0,
         ),
         Formula(sigma_paced, sigma_sat, "Other patterns collide however they are spaced"),
@@ -97,6 +91,7 @@ def unicast(pointwise: Callable[[Any], Any]) -> list[Formula]:
 
 
 def _along(size: sp.Symbol) -> sp.Expr:
+    """The other cores within the radius, along a side of that size."""
     return sp.Min(2 * radius, size - 1)
 
 
@@ -124,16 +119,19 @@ EXCHANGE = [
 
 
 def pace(spacing: sp.Expr) -> sp.Expr:
+    """The pace that a core achieves at that stride."""
     return sp.Piecewise((spacing, spacing >= sigma_paced - SLACK), (sigma_jam, True))
 
 
 def finish(spacing: sp.Expr) -> sp.Expr:
+    """When a burst ends at that stride."""
     unlucky = (1 - g) * s0 * sp.sqrt(F * (n - 1)) * (sigma_jam / pace(spacing)) ** 2
     return sp.Max((n - 1) * pace(spacing) + T_far + unlucky, T_link + lone_packet(0) - s0)
 
 
 @cache
-def common(injection: str) -> list[Formula]:
+def from_paces(injection: Injection) -> list[Formula]:
+    """The metrics, from the paces that `unicast` or EXCHANGE gives."""
     if injection == "adaptive":
         probe = sp.Max(1, sp.floor(4 * used / 5))
         settled = Formula(

@@ -1,33 +1,95 @@
-"""One channel's waits from those of the channels after it. `recurrence_kernels` compiles these very expressions.
+"""The waiting time at one channel, given the channels after it. kernels/recurrence.py compiles these expressions.
 
-A channel's packets wait in its lanes' buffers, at the far router, for the outputs that they turn into. Primes mark
-such an output. Times are in cycles, and rates in packets a cycle.
+A channel's packets wait in the buffers of its lanes (virtual channels), at the far router, for the outputs that they
+turn into. Primes mark such an output. Times are in cycles, and rates in packets a cycle.
+
+The formulas come in the order in which they are worked out: UNBLOCKED once for the mesh, TURN and TURN_SUMS for each
+output that a channel feeds, and then CHANNEL, which ends in the wait `w`. A core's channel adds SOURCE and BURSTS.
 """
 
 import sympy as sp
 
 from fabriclab.core.formulas import Formula
 
-L, V, B, R, T_on, r_on, g = sp.symbols("L V B R T_on r_on g")
-S0, s0, S_src = sp.symbols("S_0 s_0 S_src")
-lam, p, n, lam_others, s_next, e_next, kappa_next, tau_next = sp.symbols("lambda p n lambda' s' e' kappa' tau'")
-a, z, felt, rho_others, u_others = sp.symbols("a z b rho' u'")
-d, d_fresh, d_mixing, e_ahead, t_turn, tau_ahead, t_most = sp.symbols("d d_fresh d_mix e_next t tau_next t_max")
-t_port, C, rho, e, s, kappa, tau, w_head, fresh, q, w, stall = sp.symbols(
-    "t_port C rho e s kappa tau w_head f q w stall"
-)
-S, w_src, mu, taken, delta, spread, w_on, room, w_inside = sp.symbols("S w_src mu mu_lost delta v w_on m w_back")
-full = sp.Symbol("phi")
-NEARLY_ONE, TINY = sp.Rational(9999, 10000), sp.Float(1e-12)
+# The mesh
+L = sp.Symbol("L")  # flits in a packet
+V = sp.Symbol("V")  # lanes that share a channel
+B = sp.Symbol("B")  # flits in a lane's buffer
+R = sp.Symbol("R")  # round trip of a credit
+T_on = sp.Symbol("T_on")  # mean length of a source's burst
+r_on = sp.Symbol("r_on")  # a source's rate during a burst
+g = sp.Symbol("g")  # 1 if the traffic is a permutation, and otherwise 0
+S0 = sp.Symbol("S_0")  # how long an unblocked packet holds a lane
+s0 = sp.Symbol("s_0")  # least time between packets on a channel
+S_src = sp.Symbol("S_src")  # least time between packets from a core
+
+# One turn, from this channel into an output of the far router
+p = sp.Symbol("p")  # share of the channel's packets that take the turn
+n = sp.Symbol("n")  # flows on the channel
+lam_others = sp.Symbol("lambda'")  # rate at which other inputs send to the output
+s_next = sp.Symbol("s'")  # the output's service time
+e_next = sp.Symbol("e'")  # the output's backpressure
+kappa_next = sp.Symbol("kappa'")  # chance that all the output's lanes are held
+tau_next = sp.Symbol("tau'")  # the output's time for each extra packet of one source
+rho_others = sp.Symbol("rho'")  # share of the time for which other inputs hold the output
+u_others = sp.Symbol("u'")  # share of the time for which they send on it
+z = sp.Symbol("z")  # how often flows collide, relative to random traffic
+a = sp.Symbol("a")  # chance that the packet ahead took the same output
+felt = sp.Symbol("b")  # share of the output's blocking that this channel feels
+
+# Sums over a channel's turns
+d = sp.Symbol("d")  # wait for an output, behind a backlog
+d_fresh = sp.Symbol("d_fresh")  # wait for an output, without a backlog
+d_mixing = sp.Symbol("d_mix")  # delay from flits of several lanes that interleave
+e_ahead = sp.Symbol("e_next")  # backpressure from the outputs
+t_turn = sp.Symbol("t")  # the input's time for a packet, with one lane
+tau_ahead = sp.Symbol("tau_next")  # the outputs' time for each extra packet of one source
+t_most = sp.Symbol("t_max")  # the input's time for a packet, with many lanes: a maximum, and no sum
+
+# The channel
+lam = sp.Symbol("lambda")  # rate at which its packets arrive
+t_port = sp.Symbol("t_port")  # the input's time for a packet, with V lanes
+C = sp.Symbol("C")  # the channel's time for a packet
+rho = sp.Symbol("rho")  # its utilisation
+full = sp.Symbol("phi")  # chance that a lane's buffer is full
+e = sp.Symbol("e")  # backpressure: the delay that it passes upstream
+s = sp.Symbol("s")  # service time that the inputs before it see
+kappa = sp.Symbol("kappa")  # chance that all its lanes are held
+tau = sp.Symbol("tau")  # time for each extra packet of one source
+fresh = sp.Symbol("f")  # share of the wait behind a backlog that the mean packet meets
+w_head = sp.Symbol("w_head")  # wait at the front of the buffer
+q = sp.Symbol("q")  # wait behind earlier packets
+w = sp.Symbol("w")  # a packet's whole wait at this channel
+stall = sp.Symbol("stall")  # share of cycles in which a flit lacks a credit or a lane
+
+# The sending core, and its bursts
+S = sp.Symbol("S")  # the core's time for a packet
+w_src = sp.Symbol("w_src")  # wait in the core
+mu = sp.Symbol("mu")  # rate at which its backlog drains
+taken = sp.Symbol("mu_lost")  # rate that it loses to other sources
+delta = sp.Symbol("delta")  # rate at which its backlog grows during a burst
+spread = sp.Symbol("v")  # the variance term of that backlog
+w_on = sp.Symbol("w_on")  # wait that bursts add
+room = sp.Symbol("m")  # delay that the network's buffers can hold
+w_inside = sp.Symbol("w_back")  # part of the bursts' wait that is spent in the network
+
+NEARLY_ONE = sp.Rational(9999, 10000)  # caps a utilisation, so that a wait stays finite
+TINY = sp.Float(1e-12)  # guards against a division by zero, and is not displayed
 
 
-def _wait(service: sp.Expr, busy: sp.Expr, again: sp.Expr, luck: sp.Expr) -> sp.Expr:
-    """Under round robin, for an output that other inputs keep so busy."""
-    return service * busy * (again / (1 - busy) + (1 - again) * luck * (1 + busy) / 2)
+def _wait(service: sp.Expr, busy: sp.Expr, same_output: sp.Expr, collisions: sp.Expr) -> sp.Expr:
+    """The wait for an output that serves its inputs in turn, when the others keep it `busy` for a share of the time.
+
+    `same_output` is the chance that the packet ahead went there too, and `collisions` is 1 for random traffic.
+    """
+    return service * busy * (same_output / (1 - busy) + (1 - same_output) * collisions * (1 + busy) / 2)
 
 
-def _by_lanes(again: sp.Expr, luck: sp.Expr) -> sp.Expr:
-    return kappa_next * _wait(s_next, rho_others, again, luck) + (1 - kappa_next) * _wait(L, u_others, again, luck)
+def _by_lanes(same_output: sp.Expr, collisions: sp.Expr) -> sp.Expr:
+    """The wait for a lane if all are held, and otherwise that for the link."""
+    for_a_lane = _wait(s_next, rho_others, same_output, collisions)
+    for_the_link = _wait(L, u_others, same_output, collisions)
+    return kappa_next * for_a_lane + (1 - kappa_next) * for_the_link
 
 
 def _queue(service: sp.Expr) -> sp.Expr:

@@ -5,12 +5,15 @@ A step ends for all cores at once, so all see the same times, and keep the same 
 
 import math
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-PROBE_EVERY = 50
+Injection = Literal["static", "adaptive", "best_static", "hindsight"]
+
+PROBE_EVERY = 50  # steps between trials of a shorter stride
+_PROBE_STRIDE = 0.8  # of the stride in use
 _KEPT_UP = 1.05  # a step this close to what its stride alone would take met no jam
-_CHANGED = 0.15  # a surprise that starts a new search; a smaller one earns a probe
-_LEAST_SURPRISE = 0.02
+_CHANGED = 0.15  # a step this far from its expected time starts a new search
+_LEAST_SURPRISE = 0.02  # one this far from it leads to a trial of a shorter stride
 
 
 class Seen(NamedTuple):
@@ -70,7 +73,7 @@ def _hold(best: Seen, flight: float) -> Generator[int, Seen, Seen]:
         since_probe += 1
         # A lighter load hides behind a stride that is too long, and only a shorter one shows it.
         if best.stride > 1 and (surprise > notable or since_probe == PROBE_EVERY - 1):
-            probe = yield int(0.8 * best.stride)
+            probe = yield int(_PROBE_STRIDE * best.stride)
             if _KEPT_UP * probe.scaled(step.packets, flight) < step.cycles:
                 return probe
             notable, since_probe = notable * (2 if surprise > notable else 1), 0

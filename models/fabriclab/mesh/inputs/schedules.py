@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import pandas as pd
 
@@ -14,9 +14,10 @@ from fabriclab.mesh.inputs.traffic import BURST_PATTERNS
 from fabriclab.readers.csv import read_csv
 from fabriclab.readers.tables import in_file
 
-NAMED = ("steady", "drift", "jumps")
-_JUMPS = [("tornado", 1), ("neighbor", 2), ("bitcomp", 1), ("halo", 0.5)]
-_SETTLING = 10
+Schedule = Literal["steady", "drift", "jumps"]
+NAMED = get_args(Schedule)
+_JUMPS = [("tornado", 1), ("neighbor", 2), ("bitcomp", 1), ("halo", 0.5)]  # with a factor on the packets
+_SETTLING = 10  # steps
 _COLUMNS: Mapping[str, Parameter] = {
     "steps": Number(None, "Timesteps in the phase", whole=True, at_least=1, at_most=1e6),
     "traffic": Choice(None, "Its pattern", BURST_PATTERNS),
@@ -24,7 +25,7 @@ _COLUMNS: Mapping[str, Parameter] = {
     "packet_flits": Number(None, "Flits in a packet", unit="flits", whole=True, at_least=1, at_most=1e6),
     "halo_radius": Number(None, "The halo's radius", whole=True, at_least=1, at_most=100),
 }
-# The parameters that a step changes, as pairs, so that equal steps can be told.
+# The parameters that a step changes, as pairs of name and value, so that equal steps hash alike.
 Changes = tuple[tuple[str, Any], ...]
 
 
@@ -49,7 +50,7 @@ def load_schedule(source: Any) -> pd.DataFrame:
     return pd.DataFrame(phases, dtype=object)
 
 
-def one_round(schedule: Any, period: int, packets: int) -> list[tuple[int, Changes]]:
+def one_round(schedule: Schedule | pd.DataFrame, period: int, packets: float) -> list[tuple[int, Changes]]:
     """Each phase's length and changes. The round repeats for as many timesteps as there are."""
     if isinstance(schedule, pd.DataFrame):
         rows = [{name: cell for name, cell in row.items() if cell is not None} for row in schedule.to_dict("records")]
@@ -65,6 +66,7 @@ def one_round(schedule: Any, period: int, packets: int) -> list[tuple[int, Chang
 
 
 def unrolled(phases: list[tuple[int, Changes]], timesteps: int) -> list[Changes]:
+    """Each timestep's changes."""
     each_step = (changes for length, changes in itertools.cycle(phases) for _ in range(length))
     return list(itertools.islice(each_step, timesteps))
 

@@ -1,13 +1,15 @@
-"""Who sends to whom. The closed form and the simulator both start from this description."""
+"""Who sends to whom. The prediction and the simulator both start from this description."""
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-PERMUTATIONS = ("transpose", "bitcomp", "neighbor", "tornado")
-PATTERNS = ("uniform", *PERMUTATIONS, "hot_spot", "halo")
-BURST_PATTERNS = (*PATTERNS, "md_exchange")
+Permutation = Literal["transpose", "bitcomp", "neighbor", "tornado"]
+Pattern = Literal["uniform", Permutation, "hot_spot", "halo"]
+BurstPattern = Literal[Pattern, "md_exchange"]
+PERMUTATIONS, PATTERNS, BURST_PATTERNS = get_args(Permutation), get_args(Pattern), get_args(BurstPattern)
 
 
 class Pairs(NamedTuple):
@@ -19,9 +21,9 @@ class Pairs(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """A pattern on a mesh. It is hashable, so that what is worked out from it can be kept."""
+    """A pattern on a mesh. It is hashable, so that results can be cached by it."""
 
-    pattern: str  # one of PATTERNS, "md_exchange" or "matrix"
+    pattern: BurstPattern | Literal["matrix"]
     width: int
     height: int
     radius: int = 0
@@ -50,6 +52,7 @@ class Traffic(NamedTuple):
 
     @property
     def is_listed(self) -> bool:
+        """Whether the flows are few enough to be listed one by one."""
         return self.pattern in (*PERMUTATIONS, "matrix")
 
     @property
@@ -101,7 +104,8 @@ class Traffic(NamedTuple):
             return Pairs(sources[others], targets[others], np.ones(others.sum()))
         return Pairs(sources, np.where(rng.random(most) < self.hot_share, self.hot_node, targets), np.ones(most))
 
-    def _moved(self, place: Any, size: int) -> Any:
+    def _moved(self, place: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+        """Where a permutation sends each place along a side of that size."""
         if self.pattern == "bitcomp":
             return size - 1 - place
         return (place + (1 if self.pattern == "neighbor" else (size + 1) // 2 - 1)) % size
@@ -117,3 +121,16 @@ class Traffic(NamedTuple):
         """For each place along a side of that size, how many lie within the radius, itself included."""
         place = np.arange(size)
         return np.minimum(place, self.radius) + np.minimum(place[::-1], self.radius) + 1
+
+
+def make_traffic(
+    traffic: BurstPattern | pd.DataFrame, width: float, height: float, radius: float, hot_share: float, hot_node: float
+) -> Traffic:
+    """The record keeps only the settings that its pattern uses, so that equal traffic shares one cached result."""
+    size = int(width), int(height)
+    if isinstance(traffic, pd.DataFrame):
+        flows = traffic[["source", "destination", "weight"]].to_numpy(float)
+        return Traffic("matrix", *size, matrix=flows[flows[:, 2] > 0].tobytes())
+    if traffic == "hot_spot":
+        return Traffic(traffic, *size, hot_share=float(hot_share), hot_node=int(hot_node))
+    return Traffic(traffic, *size, radius=int(radius) * (traffic in ("halo", "md_exchange")))

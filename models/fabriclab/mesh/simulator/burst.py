@@ -18,6 +18,8 @@ from fabriclab.mesh.simulator.chip import Chip
 
 
 class Step(NamedTuple):
+    """One timestep's burst. `packets` is what the mean source sends."""
+
     network: Network
     traffic: Traffic
     packets: int
@@ -36,7 +38,7 @@ class Outcome(NamedTuple):
     peak_queue: float
 
 
-def plan(steps: Sequence[Step], injection: str, stride: int) -> Plan:
+def plan(steps: Sequence[Step], injection: controller.Injection, stride: int) -> Plan:
     random = any(step.traffic.is_random for step in set(steps))
     events = 0.0
     for step in steps if random else set(steps):
@@ -105,7 +107,7 @@ class _Bursts:
         return Outcome(*map(float, (finish, math.floor(histogram.quantile(0.99)), stalls, mesh.state["peak_queue"])))
 
 
-def play(run: Run, steps: Sequence[Step], injection: str, stride: int) -> dict[str, float]:
+def play(run: Run, steps: Sequence[Step], injection: controller.Injection, stride: int) -> dict[str, float]:
     """Each step starts on an empty mesh, as a barrier leaves it."""
     bursts, settled = _Bursts(run, steps), range(schedules.settling(len(steps)), len(steps))
     if injection == "adaptive":

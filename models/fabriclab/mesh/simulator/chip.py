@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from fabriclab.mesh.inputs.grid import CHANNELS, EAST, INJECT, LOCAL, NORTH, PORTS, SOUTH, WEST, Network
 from fabriclab.mesh.inputs.traffic import Traffic
 
-_LOG = 2**15
+_LOG = 2**15  # deliveries that the kernel can record before it returns to Python
 LAST_CYCLE = 2**31 - 2**20  # flits carry their times in 32 bits
 
 
 def _ring(network: Network) -> int:
+    """Cycles ahead for which events are kept: a power of two above the longest delay."""
     return 1 << network.round_trip.bit_length()
 
 
@@ -83,6 +84,7 @@ def _set(record: Any, **values: Any) -> None:
 
 
 def _listed(traffic: Traffic) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
+    """Where each source's flows start in the list, their targets, and their cumulative chances within a source."""
     if not traffic.is_listed:
         return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     sources, targets, weights = traffic.pairs()
@@ -92,6 +94,7 @@ def _listed(traffic: Traffic) -> tuple[NDArray[np.int64], NDArray[np.int64], NDA
 
 
 def _wired(kernels: Any, network: Network) -> Any:
+    """The kernel's `Fabric`: empty routers, and the channels that join them."""
     nodes = np.arange(network.nodes)
     state, routers = np.zeros(1, kernels.STATE), np.zeros(network.nodes, kernels.ROUTER)
     _set(state, depth=network.buffer_flits, width=network.width, height=network.height)

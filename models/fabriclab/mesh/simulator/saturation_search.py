@@ -13,10 +13,10 @@ from fabriclab.mesh.inputs.grid import Network
 from fabriclab.mesh.inputs.traffic import Traffic
 from fabriclab.mesh.simulator.chip import Chip
 
-_MOST_HOPS = 4e7
+_MOST_HOPS = 4e7  # of flits, beyond which the search is skipped
 _TICK = 1e-3  # packets in a tick of the sources' clock
 _BEHIND = 20  # packets by which a source lags, if it is not keeping up
-_STEP = 1.04
+_STEP = 1.04  # the factor between one rate that is tried and the next
 
 
 def packets(network: Network, traffic: Traffic) -> int:

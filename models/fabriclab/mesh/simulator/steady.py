@@ -12,6 +12,7 @@ from fabriclab.mesh.inputs.traffic import Traffic
 from fabriclab.mesh.simulator import chip, saturation_search
 from fabriclab.mesh.simulator.chip import Chip
 
+_NEARLY_SATURATED, _SURELY_OVERLOADED = 0.97, 1.2  # shares of the saturation load
 _saturation_loads: dict[tuple[Network, Traffic, int], float] = {}
 
 
@@ -56,20 +57,23 @@ def play(run: Run, network: Network, traffic: Traffic, sources: Sources) -> dict
     return measure(run, network, traffic, sources, sources.load / saturation) | {"saturation_load": saturation}
 
 
-def measure(run: Run, network: Network, traffic: Traffic, sources: Sources, strain: float) -> dict[str, float]:
+def measure(
+    run: Run, network: Network, traffic: Traffic, sources: Sources, share_of_saturation: float
+) -> dict[str, float]:
     """Follow to their delivery the packets created in a window after the warm-up.
 
-    `strain` is the load over the saturation load that was measured. That is noisy, so near 1 the backlog decides.
+    `share_of_saturation` is the load over the saturation load that was measured. That is noisy, so near 1
+    the backlog decides whether the mesh is overloaded.
     Under overload the latency is infinite, and a short window shows only where the channels stall.
     """
-    overloaded = strain > 1.2
+    overloaded = share_of_saturation > _SURELY_OVERLOADED
     length = min(run.length, 10 * _crossing(network)) if overloaded else run.length
     start = _warm_up(network, length)
     end, rate = start + length, sources.load / network.packet_flits
     if end > chip.LAST_CYCLE / 3:
         raise FabriclabError(f"length: {length} cycles is more than the simulator's clock can count")
     # A backlog that outgrows these, in cycles and as a share of the time, will never drain.
-    packets, growth = (10, 0.02) if strain > 1 else (50, 0.1)
+    packets, growth = (10, 0.02) if share_of_saturation > 1 else (50, 0.1)
     patience = 2 * _crossing(network) + packets * _burst_packets(sources) / rate
     mesh = Chip(network, traffic, run.rng)
     mesh.offer(rate, sources.burst_cycles, sources.burst_rate)
@@ -94,7 +98,7 @@ def measure(run: Run, network: Network, traffic: Traffic, sources: Sources, stra
     run.tables["channels"] = channel_table(network.width, network.height, **shares)
     if overloaded:
         return dict.fromkeys(["latency", "network_latency", "latency_p99"], math.inf)
-    if strain > 0.97:
+    if share_of_saturation > _NEARLY_SATURATED:
         run.caveats.append("this close to saturation, the latency may still grow with the length of the run")
     if not sums[0]:
         raise FabriclabError(f"no packet was created in {length} cycles; raise the load or the length")

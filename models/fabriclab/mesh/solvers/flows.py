@@ -59,6 +59,7 @@ def _straight(joining: Floats, leaving: Floats, axis: int, backwards: int) -> Fl
 
 
 def _listed(traffic: Traffic) -> _Legs:
+    """For a pattern whose flows are listed one by one."""
     sources, targets, weights = traffic.pairs()
     (from_y, from_x), (to_y, to_x) = np.divmod(sources, traffic.width), np.divmod(targets, traffic.width)
     x_way, y_way = (np.select([to > start, to < start], [0, 1], 2) for start, to in [(from_x, to_x), (from_y, to_y)])
@@ -87,10 +88,12 @@ def _spread(traffic: Traffic) -> _Legs:
 def _margins(matrix: Floats) -> tuple[Floats, Floats]:
     """The sums by source and by destination of what goes up, down and nowhere."""
     up, down = np.triu(matrix, 1), np.tril(matrix, -1)
-    return tuple(np.array([up.sum(axis), down.sum(axis), matrix.diagonal()]) for axis in (1, 0))  # type: ignore[return-value]
+    by_source, by_destination = (np.array([up.sum(axis), down.sum(axis), matrix.diagonal()]) for axis in (1, 0))
+    return by_source, by_destination
 
 
 def _products(traffic: Traffic) -> Iterator[tuple[Floats, Floats]]:
+    """The pattern's terms, each a matrix from column to column and a matrix from row to row."""
     width, height = traffic.width, traffic.height
     if traffic.pattern == "halo":
         near_x, near_y = (

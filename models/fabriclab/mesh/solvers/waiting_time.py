@@ -1,64 +1,50 @@
-"""The closed form of steady traffic at one point: mean waits, the saturation load, the tail, and each channel."""
+"""The waiting time under steady traffic, and what follows from it: the saturation load and the latency's tail.
+
+Each function makes passes over the channels, from the sinks back to the cores, and applies formulas/channel.py to each
+channel. That loop is compiled, in kernels/recurrence.py, which is imported late so that Numba loads only when needed.
+"""
 
 import math
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from fabriclab.core.parameters import Array
 from fabriclab.core.queueing import gamma_mixture_quantile
 from fabriclab.mesh.inputs.grid import EAST, INJECT, NORTH, SOUTH, WEST, Network, Sources, channel_table
 from fabriclab.mesh.inputs.traffic import Traffic
 from fabriclab.mesh.solvers import flows
 
-_LARGE = 10_000  # nodes from which a pass is worth saving
-_STEADY = 1e-12  # the burst length that stands for Bernoulli sources
+_LARGE = 10_000  # nodes from which a pass is so slow that the saturation load is found less precisely
+_NO_BURSTS = 1e-12  # the burst length that stands for Bernoulli sources, since the formulas divide by it
 
 
-def _mesh(network: Network, traffic: Traffic, sources: Sources) -> tuple[Any, ...]:
-    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
-    return *sizes, sources.burst_cycles + _STEADY, sources.burst_rate, traffic.is_permutation
+def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> tuple[Array, Array]:
+    """A packet's mean wait in the network, and that in its core, in cycles. Both are infinite past saturation.
 
-
-def _unsolved(traffic: Traffic) -> NDArray[Any]:
-    from fabriclab.mesh.kernels.recurrence import CHANNEL
-
-    channels = np.zeros((loads := flows.loads(traffic)).shape, CHANNEL)
-    channels["flow"] = loads
-    return channels
-
-
-def _pass(network: Network, traffic: Traffic, sources: Sources, channels: Any = None) -> tuple[float, NDArray[Any]]:
-    """The highest utilisation, and the channels, which may be those of an earlier pass."""
-    from fabriclab.mesh.kernels.recurrence import solve
-
-    channels = _unsolved(traffic) if channels is None else channels
-    mesh = tuple(map(float, _mesh(network, traffic, sources)))
-    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels)[0], channels
-
-
-def mean_waits(network: Network, traffic: Traffic, sources: Sources) -> NDArray[np.float64]:
-    """A packet's wait inside the network, and that in its core. All but the traffic may hold arrays."""
+    The fields of `sources`, and those of `network` that describe its routers, may be arrays.
+    """
     from fabriclab.mesh.kernels.recurrence import curve
 
-    rates, *mesh = np.broadcast_arrays(sources.load / network.packet_flits, *_mesh(network, traffic, sources))
+    rates, *mesh = np.broadcast_arrays(sources.load / network.packet_flits, *_kernel_inputs(network, traffic, sources))
     meshes = np.stack(mesh, axis=-1, dtype=float).reshape(rates.size, -1)
-    waits = curve(meshes, rates.astype(float).ravel(), flows.turns(traffic), _unsolved(traffic))
-    return waits.reshape(2, *rates.shape)
+    waits = curve(meshes, rates.astype(float).ravel(), flows.turns(traffic), _unsolved_channels(traffic))
+    in_network, in_core = waits.reshape(2, *rates.shape)
+    return in_network, in_core
 
 
 @lru_cache(4096)
 def saturation_load(network: Network, traffic: Traffic) -> float:
+    """The load at which the busiest channel's utilisation reaches 1."""
     from scipy.optimize import brentq
 
-    channels = _unsolved(traffic)
+    channels = _unsolved_channels(traffic)
 
     @cache
     def excess(load: float) -> float:
         # Past saturation the utilisation soars, and a bounded function is the easier to solve.
-        return 1 - 1 / _pass(network, traffic, Sources(load), channels)[0]
+        return 1 - 1 / _one_pass(network, traffic, Sources(load), channels)
 
     slowness = max(1, network.round_trip / (network.lanes * network.buffer_flits))
     high = float(1 / (slowness * flows.loads(traffic).max()))
@@ -70,18 +56,20 @@ def saturation_load(network: Network, traffic: Traffic) -> float:
 
 
 def channels(network: Network, traffic: Traffic, sources: Sources) -> pd.DataFrame:
-    solved = _pass(network, traffic, sources)[1]
+    """A row for each channel, with its load, its stalls and its utilisation."""
+    solved = _unsolved_channels(traffic)
+    _one_pass(network, traffic, sources, solved)
     columns = {"load": sources.load * solved["flow"], "stall_share": solved["stall"], "utilisation": solved["rho"]}
     return channel_table(traffic.width, traffic.height, **columns)
 
 
-def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) -> float:
+def latency_p99(network: Network, traffic: Traffic, sources: Sources, unloaded: float) -> float:
     """The 99th percentile of the latency. `unloaded` is a packet's time at zero load and zero hops.
 
     Packets that go equally far have a gamma-distributed wait, with the mean and variance that their paths add up to.
     """
-    worst, solved = _pass(network, traffic, sources)
-    if worst >= 1:
+    solved = _unsolved_channels(traffic)
+    if _one_pass(network, traffic, sources, solved) >= 1:
         return math.inf
     mean = solved["wait"] + solved["core_wait"]
     # Most packets do not wait at a channel, and those that do wait for about this long.
@@ -97,12 +85,36 @@ def tail(network: Network, traffic: Traffic, sources: Sources, unloaded: float) 
     return gamma_mixture_quantile(0.99, share[taken], starts, first / scale, scale, np.max(starts + 100 * first))
 
 
-def _along_paths(traffic: Traffic, values: list[NDArray[Any]]) -> tuple[Any, Any, list[Any]]:
+def _one_pass(network: Network, traffic: Traffic, sources: Sources, channels: Array) -> float:
+    """Fill in every channel's waits at one point. Returns the highest utilisation."""
+    from fabriclab.mesh.kernels.recurrence import solve
+
+    mesh = tuple(map(float, _kernel_inputs(network, traffic, sources)))
+    return solve(mesh, sources.load / network.packet_flits, flows.turns(traffic), channels)[0]
+
+
+def _kernel_inputs(network: Network, traffic: Traffic, sources: Sources) -> tuple[float, ...]:
+    """The values of L, V, B, R, T_on, r_on and g in formulas/channel.py."""
+    sizes = network.packet_flits, network.lanes, network.buffer_flits, network.round_trip
+    return *sizes, sources.burst_cycles + _NO_BURSTS, sources.burst_rate, traffic.is_permutation
+
+
+def _unsolved_channels(traffic: Traffic) -> Array:
+    """A record for each channel, with only its flow set."""
+    from fabriclab.mesh.kernels.recurrence import CHANNEL
+
+    loads = flows.loads(traffic)
+    channels = np.zeros(loads.shape, CHANNEL)
+    channels["flow"] = loads
+    return channels
+
+
+def _along_paths(traffic: Traffic, values: list[Array]) -> tuple[Array, Array, list[Array]]:
     """For typical flows: their hops, their weights, and the sum of each per-channel value along them."""
     sources, targets, weights = traffic.typical_pairs()
     (from_y, from_x), (to_y, to_x) = np.divmod(sources, traffic.width), np.divmod(targets, traffic.width)
 
-    def leg(value: NDArray[Any], axis: int, up: int, down: int, start: Any, end: Any) -> Any:
+    def leg(value: Array, axis: int, up: int, down: int, start: tuple[Array, Array], end: tuple[Array, Array]) -> Array:
         rising, falling = value[..., up].cumsum(axis) - value[..., up], value[..., down].cumsum(axis)
         return np.where(end[axis] > start[axis], rising[end] - rising[start], falling[start] - falling[end])
 
