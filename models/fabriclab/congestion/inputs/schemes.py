@@ -5,7 +5,7 @@ The functions are plain Python that Numba compiles. They take a SENDER, the KNOB
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from fabriclab.core.errors import FabriclabError, unknown
 from fabriclab.engine.records import i8, record
 
 MOST_SWITCHES = 10
-STAMP = TIME, BYTES, QUEUE = range(3)
+STAMP = TIME, BYTES, QUEUE = range(3)  # what a switch's telemetry says: the time, its bytes sent, and its queue
 
 
 SENDER = record(
     # The rate, and the payload so far. Then what the latest ACK says: an ECN flag, and the receiver's open flows.
     ("rate sent acked flagged peers", float),
-    # The scheme's own, which start at 0.
+    # State that the scheme may use as it likes. All of it starts at 0.
     ("target level mark stage alpha_due decrease_due increase_due flag_for_alpha flag_for_decrease", float),
     ("switches", i8),
     ("news saved", (float, (MOST_SWITCHES, len(STAMP)))),  # news is the latest ACK's stamp from each switch
@@ -28,6 +28,7 @@ KNOBS = record(
     ("link_rate minimum_rate round_trip target_utilisation additive_increase last_hop_speedup", float),
     ("alpha_period decrease_period increase_period alpha_gain clock_tick", float),
 )
+Feedback = Literal["ecn", "telemetry", "ack_telemetry"]
 Law = Callable[[Any, Any, float], None]
 
 
@@ -37,13 +38,42 @@ def _nothing(sender: Any, knobs: Any, now: float) -> None:
 
 @dataclass(frozen=True)
 class Scheme:
-    """`on_ack` runs at each ACK. `catch_up` runs before that and before each packet, for timers that are due."""
+    """A congestion control scheme: the feedback that switches give, and the functions that set a sender's rate.
+
+    Each function takes ``(sender, knobs, now)``, and changes ``sender.rate``, in bytes a second. It is compiled by
+    Numba, so it must be plain arithmetic. `register_scheme` makes the scheme available to the models.
+
+    Parameters
+    ----------
+    name : str
+        What a model's ``scheme`` parameter calls it.
+    on_ack : callable
+        Runs at each ACK. ``sender`` has ``rate``, the payload ``sent`` and ``acked``, the ACK's ECN flag ``flagged``,
+        each switch's telemetry in ``news``, and fields for the scheme's own state, such as ``mark`` and ``level``.
+        ``knobs`` has the model's settings, such as ``link_rate`` and ``round_trip``. ``now`` is in seconds.
+    catch_up : callable, optional
+        Runs before `on_ack` and before each packet is sent, for timers that are due.
+    feedback : {"ecn", "telemetry", "ack_telemetry"}, default "ecn"
+        Whether switches mark data packets, stamp them with telemetry, or stamp the returning ACKs.
+    windowed : bool, default True
+        Whether a sender keeps its unacknowledged payload below its rate times the round trip.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> def halve_on_mark(sender, knobs, now):
+    ...     if sender.flagged and sender.acked > sender.mark:  # at most once a round trip
+    ...         sender.rate, sender.mark = sender.rate / 2, sender.sent
+    >>> scheme = fl.Scheme("halving", halve_on_mark, windowed=False)
+    >>> scheme.name, scheme.feedback
+    ('halving', 'ecn')
+    """
 
     name: str
     on_ack: Law
     catch_up: Law = _nothing
-    feedback: Literal["ecn", "telemetry", "ack_telemetry"] = "ecn"
-    windowed: bool = True  # unacknowledged payload stays below rate x round_trip
+    feedback: Feedback = "ecn"
+    windowed: bool = True
 
 
 def _dcqcn_ack(sender: Any, knobs: Any, now: float) -> None:
@@ -109,9 +139,42 @@ SCHEMES = {scheme.name: scheme for scheme in BUILT_IN}
 
 
 def register_scheme(scheme: Scheme) -> None:
-    """Make the scheme's name a valid `scheme` of every congestion model."""
+    """Make a scheme's name a valid ``scheme`` of `FlowJoin`, `Incast` and `FatTreeFlows`.
+
+    The simulator and the fluid model then run its functions. The algebraic formulas remain those of the built-in scheme
+    with the same feedback.
+
+    Parameters
+    ----------
+    scheme : Scheme
+        It replaces any scheme that was registered under the same name.
+
+    Returns
+    -------
+    None
+
+    Raises
+    ------
+    FabriclabError
+        If the name is that of a built-in scheme, or the feedback is unknown.
+
+    Examples
+    --------
+    >>> import fabriclab as fl
+    >>> def halve_on_mark(sender, knobs, now):
+    ...     if sender.flagged and sender.acked > sender.mark:  # at most once a round trip
+    ...         sender.rate, sender.mark = sender.rate / 2, sender.sent
+    >>> fl.register_scheme(fl.Scheme("halving", halve_on_mark, windowed=False))
+    >>> round(fl.FlowJoin(scheme="halving").predict().notification_delay * 1e6, 1)  # in microseconds
+    10.8
+
+    A scheme stays registered until Python exits, unless it is removed:
+
+    >>> from fabriclab.congestion.inputs.schemes import SCHEMES
+    >>> del SCHEMES["halving"]
+    """
     if scheme.name in (each.name for each in BUILT_IN):
         raise FabriclabError(f"{scheme.name} is a built-in scheme; choose another name")
-    if scheme.feedback not in (kinds := ("ecn", "telemetry", "ack_telemetry")):
+    if scheme.feedback not in (kinds := get_args(Feedback)):
         raise unknown("feedback", scheme.feedback, kinds)
     SCHEMES[scheme.name] = scheme

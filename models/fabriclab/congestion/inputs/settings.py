@@ -1,13 +1,23 @@
 """Links, switches and senders at one point, as plain numbers in bytes and seconds."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fabriclab.congestion.inputs.schemes import KNOBS, Scheme
+from fabriclab.core.parameters import Array
 
-PAYLOAD, HEADER, TELEMETRY, ACK, TELEMETRY_ACK, PAUSE_FRAME = 1000, 48, 42, 60, 88, 43
-RESERVE, RESUME_BELOW, SHARE = 4096, 3072, 8  # a port may use an eighth of the shared buffer that is free
+# All in bytes
+PAYLOAD = 1000  # of a full packet
+HEADER = 48
+TELEMETRY = 42  # added to the header by a scheme that uses it
+ACK = 60
+TELEMETRY_ACK = 88
+PAUSE_FRAME = 43
+RESERVE = 4096  # buffer that each port has to itself
+RESUME_BELOW = 3072  # a paused port resumes this far below its limit
+
+SHARE = 8  # a port may use an eighth of the shared buffer that is free
 
 
 def header_and_ack(scheme: Scheme) -> tuple[int, int]:
@@ -43,5 +53,6 @@ class Settings(NamedTuple):
     def ack(self) -> int:
         return header_and_ack(self.scheme)[1]
 
-    def knobs(self) -> Any:
+    def knobs(self) -> Array:
+        """What a scheme's functions may read, as an array of one record."""
         return np.array([tuple(getattr(self, name) for name in KNOBS.names or ())], KNOBS)

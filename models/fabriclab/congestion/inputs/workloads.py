@@ -1,8 +1,7 @@
 """Flows in a three-tier fat tree: a distribution of sizes or a list of flows, and each flow's route."""
 
-import os
 from functools import cache
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from fabriclab.core.errors import FabriclabError, located
 from fabriclab.core.parameters import Number
 from fabriclab.readers.measurements import dataset
-from fabriclab.readers.tables import load_table, refuse_first
+from fabriclab.readers.tables import in_file, load_table, refuse_first
 
 
 class _Percent(Number):
@@ -21,7 +20,11 @@ class _Percent(Number):
         return super().parse(value.removesuffix("%") if isinstance(value, str) else value)
 
 
-NAMED = ("websearch", "fb_hadoop")
+NamedWorkload = Literal["websearch", "fb_hadoop"]
+Workload: TypeAlias = NamedWorkload | pd.DataFrame
+NAMED = get_args(NamedWorkload)
+LONGEST_PATH = 6  # links, from a host up to the core and down again
+EVEN_SHARES = (np.arange(600) + 0.5) / 600  # the quantiles that stand for a whole distribution of sizes
 _INDEX = Number(None, "A host or a switch", whole=True, at_most=1e9)
 _SIZES = {
     "size": Number(None, "A flow's payload", unit="B", at_most=1e13),
@@ -35,10 +38,24 @@ _FLOWS = dict.fromkeys(["src", "dst", "agg_choice", "core_choice"], _INDEX) | {
 }
 
 
+class Tree(NamedTuple):
+    """A fat tree and its traffic. If there are `flows`, they take the place of the workload, load and duration."""
+
+    radix: float
+    workload: Workload
+    load: float
+    duration: float
+    flows: pd.DataFrame | None
+
+    def arrival_rate(self, link_rate: float) -> float:
+        """Flows a second from each host."""
+        return self.load * link_rate / mean_size(self.workload)
+
+
 def load_sizes(source: Any) -> pd.DataFrame:
     """A cumulative distribution, `size` and `cdf_pct`, which is linear between its rows."""
     frame = load_table(source, _SIZES, list(_SIZES))
-    with located(source if isinstance(source, str | os.PathLike) else ""):
+    with in_file(source):
         refuse_first(frame, frame["size"].diff() < 0, "the size {size:g} is below the one before")
         refuse_first(frame, frame["cdf_pct"].diff() < 0, "cdf_pct falls to {cdf_pct:g}, and must rise to 100")
         last = frame.tail(1)
@@ -51,13 +68,13 @@ def _named(name: str) -> pd.DataFrame:
     return dataset("flow_sizes").query("workload == @name")
 
 
-def sizes_at(workload: Any, shares: NDArray[np.float64]) -> NDArray[np.int64]:
+def sizes_at(workload: Workload, shares: NDArray[np.float64]) -> NDArray[np.int64]:
     """The sizes below which those shares of the flows lie."""
     table = _named(workload) if isinstance(workload, str) else workload
     return np.maximum(1, np.interp(100 * shares, table["cdf_pct"], table["size"])).astype(np.int64)
 
 
-def mean_size(workload: Any) -> float:
+def mean_size(workload: Workload) -> float:
     table = _named(workload) if isinstance(workload, str) else workload
     sizes, shares = table["size"].to_numpy(float), table["cdf_pct"].to_numpy() / 100
     return max(1.0, sizes[0] * shares[0] + np.trapezoid(sizes, shares))
@@ -66,7 +83,7 @@ def mean_size(workload: Any) -> float:
 def load_flows(source: Any) -> pd.DataFrame:
     """`src`, `dst`, `size`, and `start_ns` or `start`. Other columns pass through."""
     frame = load_table(source, _FLOWS, ["src", "dst", "size"])
-    with located(source if isinstance(source, str | os.PathLike) else ""):
+    with in_file(source):
         if "start" not in frame and "start_ns" not in frame:
             raise FabriclabError("there is no column 'start_ns', nor 'start' in seconds")
         refuse_first(frame, frame["src"] == frame["dst"], "host {src} sends to itself")
@@ -83,7 +100,16 @@ def check_flows(flows: pd.DataFrame, radix: int) -> None:
                 refuse_first(flows, flows[name] >= count, message)
 
 
-def drawn(workload: Any, radix: int, rate: float, duration: float, rng: np.random.Generator) -> pd.DataFrame:
+def names_its_routes(flows: pd.DataFrame) -> bool:
+    return {"agg_choice", "core_choice"} <= set(flows)
+
+
+def arrival_span(flows: pd.DataFrame, rate: float) -> float:
+    """The time over which flows arrive, or that which the busiest host needs to send its own, if that is longer."""
+    return max(np.ptp(flows["start"]), flows.groupby("src")["size"].sum().max() / rate)
+
+
+def drawn(workload: Workload, radix: int, rate: float, duration: float, rng: np.random.Generator) -> pd.DataFrame:
     """Poisson arrivals at so many flows a second from each host, each to any other."""
     hosts = radix**3 // 4
     count = max(1, rng.poisson(hosts * rate * duration))

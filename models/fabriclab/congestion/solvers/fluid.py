@@ -1,4 +1,8 @@
-"""Rate and queue over time at one bottleneck, from a delayed fluid model: no packets, and nothing random."""
+"""Rate and queue over time at one bottleneck, from a delayed fluid model: no packets, and nothing random.
+
+The queue grows by what arrives, less what the link carries. Each group of senders sends at its rate, as far as its
+window allows, and that reaches the queue after a delay. The scheme's own functions set the rate, from delayed news.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +10,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 from numpy.typing import NDArray
 
 from fabriclab.congestion.inputs.schemes import SENDER
@@ -15,22 +18,11 @@ from fabriclab.congestion.inputs.settings import PAYLOAD, Settings
 _STEPS_A_ROUND_TRIP = 64
 _MOST_STEPS = 400_000
 
-_t, _i = sp.symbols("t i")
-_q, _x, _R, _f, _b, _law = sp.symbols("q x R f b law", cls=sp.Function)
-EQUATIONS = [
-    sp.Eq(_q(_t).diff(_t), sp.Sum(_x(_i, _t - _f(_i)), (_i, 1, sp.Symbol("N"))) - sp.Symbol("C")),
-    sp.Eq(_R(_i, _t), _law(_q(_t - _b(_i)))),
-]
-MEANING = (
-    "From the delayed fluid model. Senders send at $x$, which is their rate $R$ as far as their window allows. That "
-    "reaches the queue after $f$, and the scheme's law acts on news that is $b$ old"
-)
-
 
 class Group(NamedTuple):
     """Equal senders. Delays run from the sender to the bottleneck, and from there to its ACK and to its news."""
 
-    count: float  # type: ignore[assignment]
+    senders: float
     start: float
     size: float
     to_port: float
@@ -57,6 +49,7 @@ def solve(
     pause_at: float = math.inf,
     resume_at: float = math.inf,
 ) -> Fluid:
+    """Integrate until that time, or until the flows end. PFC pauses and resumes at the two lengths of the queue."""
     from fabriclab.congestion.kernels import control_laws
     from fabriclab.congestion.kernels import fluid as fluid_kernels
 
@@ -69,8 +62,8 @@ def solve(
         [(step, capacity, packet, PAYLOAD / packet, window, *marking, *pfc, last_hop, 0)], fluid_kernels.LINK
     )
     rows = [
-        (count, start / step, size, *(max(1, each / step) for each in delays), 0, 0)
-        for count, start, size, *delays in groups
+        (members, start / step, size, *(max(1, each / step) for each in delays), 0, 0)
+        for members, start, size, *delays in groups
     ]
     records, senders = np.array(rows, fluid_kernels.GROUP), np.zeros(len(groups), SENDER)
     senders["rate"], senders["switches"] = settings.link_rate, 2

@@ -1,105 +1,130 @@
-"""A queueing estimate of each flow's slowdown, from the load on the links of its path."""
+"""A queueing estimate of each flow's slowdown in a fat tree, from the load on the links of its path."""
 
-import itertools
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import sympy as sp
-from numpy.typing import NDArray
 
-from fabriclab.congestion.base import W0, C, d, h
-from fabriclab.congestion.inputs.settings import HEADER, PAYLOAD, Settings
-from fabriclab.core.formulas import Formula, Sheet
+from fabriclab.congestion.formulas import fat_tree as f
+from fabriclab.congestion.formulas.links import W0, C, d, h
+from fabriclab.congestion.inputs import workloads
+from fabriclab.congestion.inputs.settings import PAYLOAD, Settings
+from fabriclab.congestion.inputs.workloads import EVEN_SHARES, Tree
+from fabriclab.core.formulas import Sheet
+from fabriclab.core.parameters import Array
 from fabriclab.core.queueing import gamma_mixture_quantile
 
-BUSIEST = 0.9
-SIZE_BINS = (0, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7, np.inf)
-S, links, t_ideal, busy, crowded, M, m2, level, eta, t_queue, t_share, slowdown, shape = sp.symbols(
-    "S n t_ideal rho_sum rho2_sum M m_2 q_stand u t_queue t_share s k"
-)
-PER_FLOW = [
-    Formula(
-        t_ideal,
-        links * (2 * d + PAYLOAD / C) + (S + HEADER * sp.ceiling(S / PAYLOAD)) / C,
-        "A flow of $S$ bytes on $n$ empty links",
-    ),
-    Formula(
-        t_queue,
-        (busy * m2 / 2 + crowded * level) / C,
-        r"At each switch, a packet waits for the rest of other flows' first windows: $m_2 = E[\min(S, W_0)^2] / E[S]$. "
-        r"With the chance $\rho^2$ two flows are there, and it meets ECN's standing queue",
-    ),
-    Formula(
-        t_share,
-        S * h / C * (M / eta - 1) * (S + W0 / 2) / (S + W0),
-        "A long flow shares its most crowded link with $M - 1$ others, the mean of the largest of the links' "
-        "geometric counts. Its first window goes at line rate",
-    ),
-    Formula(slowdown, 1 + (t_queue + t_share) / t_ideal, "Its mean slowdown"),
-    Formula(
-        shape,
-        sp.S.Half + 2 * S / (S + W0),
-        "The excess has a gamma distribution, narrower for a flow that lasts longer",
-    ),
-]
+_BUSIEST = 0.9  # a link's load counts as no more than this
+_MOST_SHARING = 64  # the sum over the number of flows on a link stops here
+_FLOWS_FOR_A_PERCENTILE = 2000  # a longer list is thinned to about this many
 
 
-def estimate(
-    settings: Settings, sizes: Any, loads: NDArray[np.float64], others: NDArray[np.float64], weights: Any
-) -> pd.DataFrame:
-    """A row a flow. `loads` are its links', or nan, and `others` their shares that come in by another port."""
-    window = settings.link_rate * settings.round_trip
-    feedback, share = settings.scheme.feedback, np.nan_to_num(np.minimum(loads, BUSIEST))
-    others = share * np.nan_to_num(others)
-    # Many flows have the same loads, and a weighted sum tells the rows apart.
-    _, first, which = np.unique(share @ np.sqrt([2, 3, 5, 7, 11, 13]), return_index=True, return_inverse=True)
-    sharing: Any = 1 + sum(1 - np.prod(1 - share[first] ** count, axis=1) for count in range(1, 64))
-    # News that comes back on ACKs takes half as long, so a queue is answered a quarter of a round trip sooner.
-    unchecked = np.minimum(sizes, window * (0.75 if feedback == "ack_telemetry" else 1)).astype(float)
-    # A marked queue swings above its threshold, unless the windows end first. Both factors come from our simulator.
-    standing = min(1.5 * settings.ecn_min, 0.75 * window if settings.scheme.windowed else np.inf) * (feedback == "ecn")
-    given = {
-        S: sizes,
-        links: np.sum(loads >= 0, axis=1),
-        busy: others.sum(axis=1),
-        crowded: (others * share).sum(axis=1),
-    }
-    given |= {M: sharing[which.ravel()], m2: weights @ unchecked**2 / (weights @ sizes), level: standing, W0: window}
-    given |= {C: settings.link_rate, d: settings.link_delay, h: 1 + settings.header / PAYLOAD}
-    sheet = Sheet(PER_FLOW, given | {eta: 1 if feedback == "ecn" else settings.target_utilisation})
-    return pd.DataFrame(
-        {
-            "size": sizes,
-            "ideal_time": sheet[t_ideal],
-            "slowdown": sheet[slowdown],
-            "shape": sheet[shape],
-            "weight": weights,
-        }
-    )
+@dataclass(frozen=True)
+class Estimate:
+    """`flows` has a row for each flow, or kind of flow. Indexing by a metric's name works out that metric alone."""
+
+    flows: pd.DataFrame
+    utilisation: float
+
+    def __getitem__(self, metric: str) -> float:
+        if metric == "utilisation":
+            return self.utilisation
+        if metric == "mean_slowdown":
+            return float(np.average(self.flows["slowdown"], weights=self.flows["weight"]))
+        return quantile(self.flows, {"p95_slowdown": 0.95, "p99_slowdown": 0.99}[metric])
+
+
+class _Paths(NamedTuple):
+    """A row for each flow, or kind of flow, and in the last two a column for each link of its path."""
+
+    sizes: Array
+    weights: Array  # how common it is
+    loads: Array  # from other flows; nan past the path's end
+    others: Array  # the share of that load which comes in by another port
+
+
+def estimate(settings: Settings, tree: Tree) -> Estimate:
+    wire = (PAYLOAD + settings.header + settings.ack) / PAYLOAD  # bytes on a link for each byte of payload
+    if tree.flows is None:
+        load, span, paths = tree.load, tree.duration, _typical_paths(tree, wire)
+    else:
+        span = workloads.arrival_span(tree.flows, settings.link_rate)
+        paths = _listed_paths(tree.flows, int(tree.radix), wire, capacity=settings.link_rate * span)
+        load = paths.sizes.sum() / (settings.link_rate * span) / (tree.radix**3 / 4)
+    # A run that starts empty still owes some work when its arrivals end, so its links carry less than is offered.
+    sizes, weights = paths.sizes.astype(float), paths.weights
+    owed = float(weights @ sizes**2 / (2 * weights @ sizes)) * (1 + 1 / (1 - min(load, _BUSIEST)))
+    carried = 1 / (1 + owed / (settings.link_rate * span))
+    flows = _slowdowns(settings, paths._replace(loads=paths.loads * carried))
+    return Estimate(flows, utilisation=min(1.0, load * wire * carried))
 
 
 def quantile(flows: pd.DataFrame, share: float) -> float:
-    flows = flows.iloc[:: max(1, len(flows) // 2000)]
+    """The slowdown below which that share of the flows lie, if each flow's excess has a gamma distribution."""
+    flows = flows.iloc[:: max(1, len(flows) // _FLOWS_FOR_A_PERCENTILE)]
     shapes, weights = flows["shape"].to_numpy(), flows["weight"].to_numpy()
     scales = np.maximum(flows["slowdown"].to_numpy() - 1, 1e-12) / shapes
     return 1 + gamma_mixture_quantile(share, weights, 0.0, shapes, scales, 30 * np.max(scales * shapes))
 
 
-def by_size(flows: pd.DataFrame, percentile: Any) -> pd.DataFrame:
-    """A row for each band of sizes, blank if no flow is in it."""
-    rows = []
-    for above, largest in itertools.pairwise(SIZE_BINS):
-        part = flows[(flows["size"] > above) & (flows["size"] <= largest)]
-        rows.append(
-            {"smallest": int(above) + 1, "largest": largest, "share": part["weight"].sum() / flows["weight"].sum()}
-        )
-        values = [np.nan] * 3
-        if len(part):
-            values = [
-                np.average(part["slowdown"], weights=part["weight"]),
-                percentile(part, 0.95),
-                percentile(part, 0.99),
-            ]
-        rows[-1] |= zip(["mean_slowdown", "p95_slowdown", "p99_slowdown"], values, strict=True)
-    return pd.DataFrame(rows)
+def _typical_paths(tree: Tree, wire: float) -> _Paths:
+    """Every size on each of three kinds of path: under one edge switch, within a pod, and across the core."""
+    radix, half, count = tree.radix, tree.radix / 2, len(EVEN_SHARES)
+    kinds = np.array([half - 1, half**2 - half, (radix - 1) * half**2]) / (radix * half**2 - 1)
+    edge, core = 1 - kinds[0], kinds[2]  # the shares of the traffic that rise above an edge switch, and to the core
+    paths = [[1, 1, *[np.nan] * 4], [1, edge, edge, 1, np.nan, np.nan], [1, edge, core, core, edge, 1]]
+    loads = np.repeat(paths, count, axis=0) * tree.load * wire
+    others = np.array([0, *[1 - 1 / half] * 2, *[1 - 1 / radix] * 3]) * np.ones_like(loads)
+    sizes = np.tile(workloads.sizes_at(tree.workload, EVEN_SHARES), len(kinds))
+    return _Paths(sizes, np.repeat(kinds, count), loads, others)
+
+
+def _listed_paths(flows: pd.DataFrame, radix: int, wire: float, capacity: float) -> _Paths:
+    """Route every flow of a list. `capacity` is the bytes that a link can carry while they arrive."""
+    nodes, sizes = workloads.routes(flows, radix, np.random.default_rng(0)), flows["size"].to_numpy()
+    offered = sizes * wire / capacity
+    used, count = nodes[:, 1:] >= 0, nodes.max() + 2
+    links = (nodes[:, :-1] + 1) * count + nodes[:, 1:] + 1
+    turns = links * count + np.column_stack([np.zeros(len(nodes), int), nodes[:, :-2] + 1])
+
+    def total(keys: Array) -> Array:
+        which = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+        return np.bincount(which.ravel(), (offered[:, None] * used).ravel())[which]
+
+    on_link = total(links)
+    loads = np.maximum(on_link - offered[:, None], 0)
+    others = (on_link - total(turns)) / np.maximum(loads, 1e-12)
+    return _Paths(sizes, np.ones(len(flows)), np.where(used, loads, np.nan), np.where(used, others, 0).clip(0, 1))
+
+
+def _slowdowns(settings: Settings, paths: _Paths) -> pd.DataFrame:
+    """Apply the formulas of one flow to all of them."""
+    sizes, weights = paths.sizes, paths.weights
+    window = settings.link_rate * settings.round_trip
+    feedback, share = settings.scheme.feedback, np.nan_to_num(np.minimum(paths.loads, _BUSIEST))
+    others = share * np.nan_to_num(paths.others)
+    # Many flows have the same loads, and a weighted sum tells the rows apart.
+    _, first, which = np.unique(share @ np.sqrt([2, 3, 5, 7, 11, 13]), return_index=True, return_inverse=True)
+    sharing = 1 + np.sum([1 - np.prod(1 - share[first] ** count, axis=1) for count in range(1, _MOST_SHARING)], axis=0)
+    # News that comes back on ACKs takes half as long, so a queue is answered a quarter of a round trip sooner.
+    unchecked = np.minimum(sizes, window * (0.75 if feedback == "ack_telemetry" else 1)).astype(float)
+    # A marked queue swings above its threshold, unless the windows end first. Both factors come from our simulator.
+    standing = min(1.5 * settings.ecn_min, 0.75 * window if settings.scheme.windowed else np.inf) * (feedback == "ecn")
+    given = {
+        f.S: sizes,
+        f.links: np.sum(paths.loads >= 0, axis=1),
+        f.busy: others.sum(axis=1),
+        f.crowded: (others * share).sum(axis=1),
+        f.M: sharing[which.ravel()],
+        f.m2: weights @ unchecked**2 / (weights @ sizes),
+        f.level: standing,
+        f.eta: 1 if feedback == "ecn" else settings.target_utilisation,
+        W0: window,
+        C: settings.link_rate,
+        d: settings.link_delay,
+        h: 1 + settings.header / PAYLOAD,
+    }
+    sheet = Sheet(f.PER_FLOW, given)
+    columns = {"ideal_time": sheet[f.t_ideal], "slowdown": sheet[f.slowdown], "shape": sheet[f.shape]}
+    return pd.DataFrame({"size": sizes, **columns, "weight": weights})

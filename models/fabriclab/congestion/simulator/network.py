@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from fabriclab.congestion.inputs.schemes import SENDER
 from fabriclab.congestion.inputs.settings import PAYLOAD, RESERVE, Settings
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.simulation import Run
 from fabriclab.engine.records import LIST
 
-PICO = 1e12
-_END = 2**61
+PICO = 1e12  # the clock counts picoseconds
+_END = 2**61  # stands for infinity, in picoseconds or in bytes
 
 
 class Flows(NamedTuple):
@@ -26,7 +27,7 @@ class Flows(NamedTuple):
     hosts: int
 
 
-def packet_hops(sizes: Any, links: Any) -> float:
+def packet_hops(sizes: Numeric, links: Numeric) -> float:
     """Data packets and their ACKs, times the links that they cross."""
     return float(np.sum(2 * np.ceil(np.divide(sizes, PAYLOAD)) * links))
 
@@ -34,7 +35,7 @@ def packet_hops(sizes: Any, links: Any) -> float:
 class Network:
     """Ports exist only on the links that some flow uses. `ports_a_switch` sets each switch's headroom and reserve."""
 
-    def __init__(self, settings: Settings, flows: Flows, ports_a_switch: Any, run: Run) -> None:
+    def __init__(self, settings: Settings, flows: Flows, ports_a_switch: Numeric, run: Run) -> None:
         from fabriclab.congestion.kernels import control_laws, events
         from fabriclab.congestion.kernels import packets as packet_kernels
 
@@ -111,7 +112,9 @@ class Network:
         if self.state["dropped"]:
             self._run.caveats.append("the headroom overflowed, so a real switch would have dropped packets")
 
-    def trace(self, times: NDArray[np.float64], onset: float, rates: Callable[[Any], dict[str, float]]) -> pd.DataFrame:
+    def trace(
+        self, times: NDArray[np.float64], onset: float, rates: Callable[[Array], dict[str, float]]
+    ) -> pd.DataFrame:
         """The watched queue and the senders' rates at those times after the onset."""
         rows = []
         for time in times:

@@ -1,16 +1,18 @@
 """The queue that N senders at line rate build before DCQCN slows them."""
 
-from typing import Any
-
 import sympy as sp
 
-from fabriclab.congestion.base import C_real, K_max, K_min, L, P_max, T_d
+from fabriclab.congestion.formulas.links import C_real, K_max, K_min, L, P_max, T_d
 from fabriclab.core.formulas import Formula
 
-e, t_mark, J, Q_ecn = sp.symbols("e t_mark J Q_ECN")
+e = sp.Symbol("e")  # rate at which the queue grows
+t_mark = sp.Symbol("t_mark")  # time from the queue passing K_min until a sender's first mark
+J = sp.Symbol("J")  # number of halvings after which the senders are still too fast
+Q_ecn = sp.Symbol("Q_ECN")  # the peak queue, if only the marks stop it
 
 
-def marked_peak(senders: Any, feedback_delay: Any) -> list[Formula]:
+def marked_peak(senders: sp.Expr, feedback_delay: sp.Expr) -> list[Formula]:
+    """The formulas that lead to Q_ecn."""
     rising = sp.sqrt(sp.pi * senders * L * (K_max - K_min) / (2 * C_real * P_max * e))
     return [
         Formula(e, (senders - 1) * C_real, "The excess rate, at which the queue grows"),

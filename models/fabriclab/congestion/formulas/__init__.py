@@ -1,0 +1,1 @@
+"""Symbols and expressions, as the notebooks show them."""
