@@ -23,6 +23,8 @@ def mesh(trial: Trial) -> Iterator[Row]:
         return
     bounds = {"latency": Within(0.1), "latency_p99": Within(0.3), "saturation_load": Within(0.15)}
     yield from trial.against_simulation("random meshes", cases, bounds)
+    bursty = cases.assign(burst_cycles=trial.drawn(len(cases), 9, cycles=[8, 32, 64])["cycles"])
+    yield from trial.against_simulation("random meshes, bursty", bursty, {"latency": Within(0.1, MEDIAN)})
     yield from _more_of_booksim(trial)
 
 
@@ -51,3 +53,10 @@ def mesh_burst(trial: Trial) -> Iterator[Row]:
         40, side=[4, 6, 8], traffic=[*_PATTERNS, "halo"], virtual_channels=[1, 2, 4], stride=Between(12, 40)
     )
     yield from trial.against_simulation("paced bursts", cases, {"finish_cycle": Within(0.1)})
+    if trial.quick:
+        return
+    # The edge of a jam is the hardest place for the prediction, and the one that it recommends.
+    routers = {"packet_flits": [1, 2, 4, 8], "virtual_channels": [1, 2, 3, 4], "buffer_flits": [2, 3, 4, 8, 16]}
+    cases = trial.drawn(60, side=[4, 6, 8, 12], traffic=[*_PATTERNS, "halo", "md_exchange"], **routers)
+    cases = cases.assign(stride=sweep(trial.model(), cases)["best_stride"].to_numpy())
+    yield from trial.against_simulation("bursts at the best stride", cases, {"finish_cycle": Within(0.05, MEDIAN)})
