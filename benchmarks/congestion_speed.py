@@ -16,7 +16,7 @@ import pandas as pd
 
 import fabriclab as fl
 from fabriclab.congestion.inputs.workloads import routes
-from fabriclab.congestion.simulator import packet_hops
+from fabriclab.congestion.simulator.network import packet_hops
 
 SHARED = {"RP_TIMER": 300, "MIN_RATE": "1000Mb/s", "ENABLE_TRACE": 0, "SIMULATOR_STOP_TIME": 2.1, "INT_MULTI": 4}
 SHARED |= {"QLEN_MON_START": 3 * 10**9, "QLEN_MON_END": 3 * 10**9, "TRACE_FILE": "trace"}

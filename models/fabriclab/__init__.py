@@ -10,9 +10,10 @@ from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.congestion.incast import Incast
 from fabriclab.congestion.inputs.schemes import Scheme, register_scheme
 from fabriclab.core.errors import FabriclabError, FabriclabWarning
+from fabriclab.core.fields import choice, nested, number, numbers, plugin, table
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Number, choice, nested, number, numbers, plugin, table
+from fabriclab.core.parameters import Number
 from fabriclab.core.results import Result
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric

@@ -12,9 +12,10 @@ from fabriclab.congestion.inputs.schemes import BUILT_IN, SCHEMES, Scheme, regis
 from fabriclab.congestion.inputs.settings import PAYLOAD, RESERVE, Settings, header_and_ack
 from fabriclab.core import units
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.pointwise import POINT, numbering
 
 HUNDRED_GIGABIT = 12.5e9

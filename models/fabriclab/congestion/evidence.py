@@ -32,7 +32,7 @@ def incast(trial: Trial) -> Iterator[Row]:
     if not trial.quick:
         table = sweep(trial.model(), dataset("incast"), method="check")
         errors = relative(table["pause_free_buffer"], table["sim_pause_free_buffer"])
-        yield Row("pause_free_buffer", "closed form", "ns-3's cases", OWN, False, errors, Within(0.15))
+        yield Row("pause_free_buffer", "prediction", "ns-3's cases", OWN, False, errors, Within(0.15))
 
 
 def fat_tree_flows(trial: Trial) -> Iterator[Row]:

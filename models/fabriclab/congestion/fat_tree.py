@@ -15,8 +15,9 @@ from fabriclab.congestion.inputs.settings import RESERVE, SHARE
 from fabriclab.congestion.simulator import fat_tree as simulator
 from fabriclab.congestion.solvers import slowdown
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, number, table
 from fabriclab.core.formulas import Formula, Solved
-from fabriclab.core.parameters import Numeric, choice, number, table
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.pointwise import POINT, at_points
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric

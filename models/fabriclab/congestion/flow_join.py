@@ -14,8 +14,9 @@ from fabriclab.congestion.inputs.settings import PAYLOAD
 from fabriclab.congestion.simulator import flow_join as simulator
 from fabriclab.congestion.solvers import flow_join as solver
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import number
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Numeric, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.pointwise import at_points
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric

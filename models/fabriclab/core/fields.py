@@ -11,7 +11,8 @@ import sympy as sp
 from fabriclab.core.parameters import Choice, Name, Nested, Number, Numbers, Parameter, Plugin, Table
 
 
-def _field(kind: Parameter) -> Any:
+def declare(kind: Parameter) -> Any:
+    """Declare a parameter of any kind, with its default checked."""
     if kind.default is not None:
         kind = dataclasses.replace(kind, default=kind.parse(kind.default))
     return dataclasses.field(default=kind.default, metadata={"parameter": kind})
@@ -60,7 +61,7 @@ def number(
     1000000000.0
     """
     valid = {"at_least": at_least, "at_most": at_most}
-    return _field(
+    return declare(
         Number(default, meaning, symbol, unit, **valid, positive=positive, whole=whole, infinite=infinite, span=span)
     )
 
@@ -90,7 +91,7 @@ def choice(
     >>> Cache(policy="FIFO").policy
     'fifo'
     """
-    return _field(Choice(default, meaning, options, load))
+    return declare(Choice(default, meaning, options, load))
 
 
 def numbers(default: Any, meaning: str, item: Number) -> Any:
@@ -111,7 +112,7 @@ def numbers(default: Any, meaning: str, item: Number) -> Any:
     >>> Grid(shape="4 4 2").shape
     (4, 4, 2)
     """
-    return _field(Numbers(default, meaning, item))
+    return declare(Numbers(default, meaning, item))
 
 
 def table(default: Any, meaning: str, load: Callable[[Any], pd.DataFrame]) -> Any:
@@ -135,7 +136,7 @@ def table(default: Any, meaning: str, load: Callable[[Any], pd.DataFrame]) -> An
     >>> len(Replay(flows=pd.DataFrame({"size": [64, 4096]})).flows)
     2
     """
-    return _field(Table(default, meaning, load))
+    return declare(Table(default, meaning, load))
 
 
 def nested(default: Any, meaning: str, set_by_host: Collection[str] = ()) -> Any:
@@ -157,7 +158,7 @@ def nested(default: Any, meaning: str, set_by_host: Collection[str] = ()) -> Any
     >>> Server(**{"queue.servers": 4}).queue.servers
     4
     """
-    return _field(Nested(default, meaning, set_by_host))
+    return declare(Nested(default, meaning, set_by_host))
 
 
 def plugin(default: Any, meaning: str, classes: Sequence[Any] = (), set_by_host: Collection[str] = ()) -> Any:
@@ -180,9 +181,9 @@ def plugin(default: Any, meaning: str, classes: Sequence[Any] = (), set_by_host:
     >>> Node().nic, Node(nic="rnic").nic
     (None, Rnic())
     """
-    return _field(Plugin(default, meaning, classes, set_by_host))
+    return declare(Plugin(default, meaning, classes, set_by_host))
 
 
 def label(default: str | None, meaning: str) -> Any:
     """Declare a parameter that names something in another parameter's table."""
-    return _field(Name(default, meaning))
+    return declare(Name(default, meaning))

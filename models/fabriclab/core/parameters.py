@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ParamSpec, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -302,26 +302,3 @@ class Plugin(Parameter):
 
     def cell(self, value: Any) -> str:
         return value if isinstance(value, str) else "none" if value is None else value.model_name()
-
-
-_P = ParamSpec("_P")
-
-
-def field_of(kind: Callable[_P, Parameter]) -> Callable[_P, Any]:
-    def declare(*args: _P.args, **kwargs: _P.kwargs) -> Any:
-        parameter = kind(*args, **kwargs)
-        if parameter.default is not None:
-            parameter = dataclasses.replace(parameter, default=parameter.parse(parameter.default))
-        return dataclasses.field(default=parameter.default, metadata={"parameter": parameter})
-
-    declare.__doc__ = kind.__doc__
-    return declare
-
-
-number = field_of(Number)
-choice = field_of(Choice)
-numbers = field_of(Numbers)
-table = field_of(Table)
-nested = field_of(Nested)
-plugin = field_of(Plugin)
-label = field_of(Name)

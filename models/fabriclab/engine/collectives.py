@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabriclab.core.errors import unknown
-from fabriclab.core.parameters import Array, Choice, field_of
+from fabriclab.core.fields import declare
+from fabriclab.core.parameters import Array, Choice
 from fabriclab.engine.records import i4
 from fabriclab.engine.schedule import NOBODY, Round
 
@@ -270,4 +271,4 @@ class _Algorithm(Choice):
 def algorithm_choice() -> Any:
     """A model's parameter `algorithm`."""
     names = tuple(dict.fromkeys(name for names in ALGORITHMS.values() for name in names))
-    return field_of(_Algorithm)(None, "One that the collective has; none is its first", names)
+    return declare(_Algorithm(None, "One that the collective has; none is its first", names))

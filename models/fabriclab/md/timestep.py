@@ -10,9 +10,10 @@ import sympy as sp
 
 from fabriclab.congestion.flow_join import FlowJoin
 from fabriclab.core.errors import located, warn
+from fabriclab.core.fields import choice, nested, number, plugin, table
 from fabriclab.core.formulas import Formula, Sheet
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Array, Numeric, choice, nested, number, plugin, table
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.engine.collectives import ALGORITHMS

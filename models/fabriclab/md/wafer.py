@@ -8,9 +8,10 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Formula
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.md.formulas import wafer as f

@@ -7,8 +7,9 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, number
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.mesh.formulas.channel import B, L, R, V
 from fabriclab.mesh.formulas.chip import CHIP, NETWORK, D, hot_node, hot_share, k_x, k_y, radius
 from fabriclab.mesh.inputs.grid import Network

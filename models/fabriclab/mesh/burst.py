@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Formula, Solved
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, ROUTER_SOURCES, MeshModel

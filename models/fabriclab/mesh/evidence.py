@@ -42,7 +42,7 @@ def _more_of_booksim(trial: Trial) -> Iterator[Row]:
         errors = relative(rows["latency"] - rows["unloaded"], rows["ref_latency"] - rows["unloaded"])
         against = "BookSim 2, bursty" if bursty else "BookSim 2"
         within = Within(0.3 if bursty else 0.15, MEDIAN)
-        yield Row("waiting time", "closed form", against, OUTSIDE, False, errors, within)
+        yield Row("waiting time", "prediction", against, OUTSIDE, False, errors, within)
 
 
 def mesh_burst(trial: Trial) -> Iterator[Row]:

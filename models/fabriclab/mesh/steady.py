@@ -10,8 +10,9 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import number
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Numeric, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mesh.base import ROUTER_ASSUMPTIONS, ROUTER_SOURCES, MeshModel

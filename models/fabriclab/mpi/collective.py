@@ -9,8 +9,9 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, number, numbers, plugin
 from fabriclab.core.formulas import Formula, Solved, equation
-from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers, plugin
+from fabriclab.core.parameters import Array, Number, Numeric
 from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric

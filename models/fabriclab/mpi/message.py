@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import sympy as sp
 
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Metric
 from fabriclab.mpi.calibration import search

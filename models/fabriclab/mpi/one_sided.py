@@ -6,8 +6,9 @@ from typing import get_args
 import numpy as np
 import sympy as sp
 
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mpi.formulas.collectives import P

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
+from fabriclab.core.fields import number
 from fabriclab.core.formulas import Formula, Solved
-from fabriclab.core.parameters import Numeric, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.mpi.collective import Collective

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import sympy as sp
 
+from fabriclab.core.fields import choice, number, table
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, choice, number, table
+from fabriclab.core.parameters import Numeric
 from fabriclab.engine.loggops import Wires
 from fabriclab.mpi.formulas.costs import BY_COLUMN, INPUTS, B_copy, Costs, G, H, L, L_local, O, S, g, lam, o, o_local
 from fabriclab.mpi.inputs.regimes import adjusted, headline, load_regimes

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from fabriclab.core.fields import number
 from fabriclab.core.formulas import Formula
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Numeric, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.queueing import simulator, solvers

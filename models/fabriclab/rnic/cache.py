@@ -9,9 +9,10 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number, numbers, table
 from fabriclab.core.formulas import Formula
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers, table
+from fabriclab.core.parameters import Array, Number, Numeric
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
 from fabriclab.rnic.calibration import guess_capacity

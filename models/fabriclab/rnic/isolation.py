@@ -9,9 +9,10 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number, table
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Array, Numeric, choice, number, table
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric

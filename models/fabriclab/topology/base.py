@@ -13,9 +13,10 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, declare, number
 from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Array, Numeric, choice, field_of, number
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.pointwise import POINT, at_points, numbering
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Evidence, Fitting, Metric
@@ -47,9 +48,9 @@ from fabriclab.topology.inputs.placement import MOST_NODES, POLICIES, Allocation
 from fabriclab.topology.inputs.traffic import PATTERNS, Demand, Pattern
 from fabriclab.topology.inputs.wiring import Network, Wiring
 from fabriclab.topology.inputs.workload import Workload, collective_steps
-from fabriclab.topology.pluggable import Contention, Steps, contended_steps
 from fabriclab.topology.simulator import flows as simulator
 from fabriclab.topology.solvers import loads
+from fabriclab.topology.solvers.contention import Contention, Steps, contended_steps
 from fabriclab.topology.solvers.loads import Profile
 
 _DEFAULT_SIZE = 2**20
@@ -112,7 +113,7 @@ class Topology(Model):
         at_most=MOST_NODES,
         span=(2, 64),
     )
-    placement: str = field_of(Placement)("packed", "Which nodes the job gets: a policy, or a list of them", POLICIES)
+    placement: str = declare(Placement("packed", "Which nodes the job gets: a policy, or a list of them", POLICIES))
     hot_spot_share: Numeric = number(
         0.1,
         "Share of each node's bytes that go to rank 0, in the hot_spot pattern",

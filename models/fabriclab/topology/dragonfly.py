@@ -10,8 +10,9 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError, located
+from fabriclab.core.fields import choice, number, table
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Array, Numeric, choice, number, table
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.core.pointwise import at_points
 from fabriclab.core.simulation import Plan, Run, setting
 from fabriclab.core.traits import Metric

@@ -8,8 +8,9 @@ import numpy as np
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.core.pointwise import at_points
 from fabriclab.core.simulation import Plan, Run
 from fabriclab.core.traits import Metric

@@ -9,8 +9,9 @@ import numpy as np
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, declare, number
 from fabriclab.core.formulas import Formula
-from fabriclab.core.parameters import Array, Number, Numbers, Numeric, choice, field_of, number
+from fabriclab.core.parameters import Array, Number, Numbers, Numeric
 from fabriclab.topology.base import ASSUMPTIONS, METRICS, Topology
 from fabriclab.topology.formulas.common import B_bisection, C, t_hop, tau
 from fabriclab.topology.inputs.torus_wiring import TorusWiring
@@ -39,8 +40,8 @@ def _block(count: int, shape: tuple[int, ...]) -> tuple[int, ...] | None:
 class Torus(Topology):
     """A job's traffic on a torus, in which each node has a router with a link each way along each axis."""
 
-    shape: tuple[int, ...] = field_of(_Shape)(
-        "4 4 4", "The nodes along each axis", Number(None, "A side", whole=True, at_least=1, at_most=2**20)
+    shape: tuple[int, ...] = declare(
+        _Shape("4 4 4", "The nodes along each axis", Number(None, "A side", whole=True, at_least=1, at_most=2**20))
     )
     routing: Routing = choice(
         "adaptive", "Whether a route takes the axes in a fixed order, or in any", get_args(Routing)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import sympy as sp
 
-from fabriclab.core.parameters import Array, Numeric, number
+from fabriclab.core.fields import number
+from fabriclab.core.parameters import Array, Numeric
 from fabriclab.md.inputs.job import (
     COUNT_BYTES,
     Exchange,

@@ -9,8 +9,9 @@ import pandas as pd
 import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
+from fabriclab.core.fields import choice, number, numbers
 from fabriclab.core.model import Model
-from fabriclab.core.parameters import Array, Number, Numeric, choice, number, numbers
+from fabriclab.core.parameters import Array, Number, Numeric
 from fabriclab.md.inputs.routes import Route, Team, Triple
 
 Phase = Literal["halo", "transposes", "force_return", "other_exchanges"]

@@ -7,7 +7,8 @@ from typing import Literal, get_args
 import numpy as np
 import sympy as sp
 
-from fabriclab.core.parameters import Numeric, choice, number
+from fabriclab.core.fields import choice, number
+from fabriclab.core.parameters import Numeric
 from fabriclab.md.inputs.job import (
     COUNT_BYTES,
     Exchange,

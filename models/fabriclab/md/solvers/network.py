@@ -15,7 +15,7 @@ from fabriclab.md.inputs.machine import Machine
 from fabriclab.md.inputs.noise import allreduce_delay
 from fabriclab.mpi.formulas import collectives
 from fabriclab.mpi.formulas.costs import Costs, G, L, a, by_size, e0, g, o, r, s, w, x
-from fabriclab.topology.pluggable import Contention
+from fabriclab.topology.solvers.contention import Contention
 
 
 class LoadedCosts(NamedTuple):

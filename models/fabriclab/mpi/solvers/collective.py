@@ -9,7 +9,7 @@ from fabriclab.core.errors import FabriclabError
 from fabriclab.core.parameters import Array
 from fabriclab.mpi.formulas.costs import Costs, G, G_net, L_net, S, by_size
 from fabriclab.mpi.solvers.staggered_arrivals import Job, finish_times
-from fabriclab.topology.pluggable import Steps
+from fabriclab.topology.solvers.contention import Steps
 
 _MOST_RANKS = 2**21
 _DRAWN_DELAYS = 2048  # random arrivals are drawn until there are about so many delays, in 2 to 64 draws
