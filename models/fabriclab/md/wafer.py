@@ -9,7 +9,7 @@ import sympy as sp
 
 from fabriclab.core.errors import FabriclabError
 from fabriclab.core.fields import choice, number
-from fabriclab.core.formulas import Formula
+from fabriclab.core.formulas import Formula, Solved
 from fabriclab.core.model import Model
 from fabriclab.core.parameters import Numeric
 from fabriclab.core.simulation import Plan, Run
@@ -94,8 +94,7 @@ class WaferTimestep(Model):
     )
 
     def givens(self) -> dict[sp.Symbol, Numeric]:
-        paced = self._exchange(self._side, np.maximum(self._stride, self._pace)).predict().finish_cycle
-        return super().givens() | {f.k: self._side, f.s: self._stride, f.pace: self._pace, f.C_paced: paced}
+        return super().givens() | {f.k: self._side, f.s: self._stride}
 
     def check(self) -> None:
         if np.any(self._side <= 2 * self.halo_radius):
@@ -104,7 +103,17 @@ class WaferTimestep(Model):
             raise FabriclabError("there are more interactions than cores in the halo; raise halo_radius")
 
     def formulas(self) -> Iterable[Formula]:
-        return f.step(self.injection)
+        paced = self._exchange(self._side, np.maximum(self._stride, self._pace))
+        return [
+            Solved(f.pace, (), "The least stride that is safe, as `MeshBurst` finds it", solver=lambda: self._pace),
+            Solved(
+                f.C_paced,
+                (),
+                "The cycles of an exchange without a jam, as `MeshBurst` predicts them",
+                solver=lambda: paced.predict().finish_cycle,
+            ),
+            *f.step(self.injection),
+        ]
 
     def caveats(self) -> Iterable[tuple[Numeric, str]]:
         jams = (self.injection == "static") & (self._stride < self._pace)
