@@ -10,7 +10,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 
 
 def section(model: type[fl.Model]) -> Iterator[str]:
-    yield f"## {model.__name__}\n\n{display.summary(model)} On the command line it is `{model.model_name()}`."
+    source = f"models/{model.__module__.replace('.', '/')}.py"
+    yield f"## {model.__name__}\n\n{display.summary(model)}"
+    yield f"On the command line it is `{model.model_name()}`, and its code starts in `{source}`."
     parameters = [
         [f"`{name}`", kind.show(value), kind.meaning, kind.valid]
         for name, value in model().in_use().items()

@@ -76,24 +76,36 @@ def test_valid_parameters_give_a_finite_or_flagged_result(model, draws):
     assert tried >= draws / 3
 
 
+def as_typed(value):
+    """The decimal number that a reader would type."""
+    return sp.Rational(f"{float(value):.14g}") if np.isfinite(float(value)) else sp.Float(float(value))
+
+
 def by_hand(symbol, shown, known):
     """As a reader would, with SymPy alone: put numbers into the displayed equations, from the parameters up."""
 
     def worked_out(expression):
         expression = sp.sympify(expression)
         numbers = {each: by_hand(each, shown, known) for each in expression.free_symbols}
-        return expression.xreplace(numbers).doit()
+        # A named function, such as Erlang's B, is looked up as a reader would look it up in a table.
+        return (
+            expression.xreplace(numbers)
+            .replace(
+                lambda part: hasattr(part.func, "numeric"), lambda call: as_typed(call.numeric(*np.float64(call.args)))
+            )
+            .doit()
+        )
 
     if symbol not in known:
         [equation] = next(each for each in shown if each.symbol == symbol and worked_out(each.where)).equations()
-        known[symbol] = sp.N(worked_out(equation.rhs), 20)
+        known[symbol] = as_typed(worked_out(equation.rhs))
     return known[symbol]
 
 
 def test_the_displayed_algebra_gives_the_prediction(model):
     start = small(model)
     result, page = start.predict(), start._repr_markdown_()
-    known = {symbol: sp.Float(float(value), 20) for symbol, value in start.givens().items()}
+    known = {symbol: as_typed(value) for symbol, value in start.givens().items()}
     for metric in (each for each in model.metrics if result.method(each.name) == "algebra"):
         found = float(by_hand(metric.symbol, result.formulas, known))
         assert found == pytest.approx(result[metric.name], rel=1e-6, abs=1e-18, nan_ok=True), metric.name
