@@ -134,7 +134,9 @@ def test_a_model_that_the_workers_cannot_import_gives_the_local_rows(cluster, wr
 
 
 def test_a_registered_scheme_goes_along(cluster, monkeypatch):
-    monkeypatch.setitem(fl.congestion.schemes.SCHEMES, "mine", fl.Scheme("mine", lambda sender, knobs, now: None))
+    monkeypatch.setitem(
+        fl.congestion.inputs.schemes.SCHEMES, "mine", fl.Scheme("mine", lambda sender, knobs, now: None)
+    )
     axes = {"scheme": ["mine", "hpcc"]}
     assert fl.sweep(fl.Incast(), executor=cluster.address, **axes).equals(fl.sweep(fl.Incast(), **axes))
 
